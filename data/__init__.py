@@ -1,0 +1,1 @@
+"""A file or DataFrame in, checked arrays grouped by subject out."""

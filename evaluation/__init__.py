@@ -1,0 +1,1 @@
+"""How good a model is: scores, baselines, comparison, checks and simulation studies."""

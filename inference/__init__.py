@@ -1,0 +1,1 @@
+"""From a cohort to posterior draws, configuration probabilities and decisions."""

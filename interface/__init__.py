@@ -1,0 +1,3 @@
+from cotarget.data.errors import CotargetWarning, InputError
+
+__all__ = ["CotargetWarning", "InputError"]
