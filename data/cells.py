@@ -17,7 +17,7 @@ MISSING_MARKERS = ("na", "n/a", "n.a.", "nan", "#n/a", "#na", "<na>", "null", "n
 
 @dataclass(frozen=True)
 class Column:
-    """Tidy text, null where blank, and the cells that the file itself stores as numbers.
+    """Tidy text, null where blank, and the cells that are numbers already.
 
     A cell is in at most one of the two: no decimal mark applies to a stored number.
     """
@@ -25,6 +25,13 @@ class Column:
     name: str
     text: Cells
     stored: Cells | None = None
+
+    @classmethod
+    def of_numbers(cls, name: str, numbers: Cells) -> "Column":
+        return cls(name, pa.chunked_array([pa.nulls(len(numbers), pa.string())]), numbers)
+
+    def contains(self, part: str) -> bool:
+        return bool(pc.any(pc.match_substring(self.text, part)).as_py())
 
     def filled(self) -> NDArray[np.bool_]:
         filled = self.text.is_valid()

@@ -36,7 +36,7 @@ class _Cell:
 
 def decide_mark(columns: Sequence[Column], rows: NDArray[np.int64], separator: str | None) -> str:
     """The one decimal mark that the cells show. Raise if they show both, or leave it open."""
-    with_commas = [each for each in columns if _contains(each, ",")]
+    with_commas = [each for each in columns if each.contains(",")]
     if not with_commas and separator != ";":
         return "."
     shown = {".": _showing(".", columns, rows), ",": _showing(",", with_commas, rows)}
@@ -50,16 +50,8 @@ def decide_mark(columns: Sequence[Column], rows: NDArray[np.int64], separator: s
         # Semicolons come from the countries where 1.234 is more than a thousand.
         _refuse_open(",." if separator == ";" else ",", columns, rows)
     # Among 1.1 and 1.3, the cell 1,234 is as likely a slip of the hand as a thousand.
-    _refuse_open(OTHER_MARK[mark], [each for each in with_commas if _has_both(each)], rows)
+    _refuse_open(OTHER_MARK[mark], [each for each in with_commas if each.contains(".")], rows)
     return mark
-
-
-def _contains(column: Column, mark: str) -> bool:
-    return bool(pc.any(pc.match_substring(column.text, mark)).as_py())
-
-
-def _has_both(column: Column) -> bool:
-    return _contains(column, ".") and _contains(column, ",")
 
 
 def _showing(mark: str, columns: Sequence[Column], rows: NDArray[np.int64]) -> _Cell | None:

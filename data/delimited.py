@@ -9,29 +9,32 @@ from pathlib import Path
 
 import charset_normalizer
 import numpy as np
-import pyarrow as pa
-import pyarrow.csv
 
-from .cells import Cells, Column, Grid, text_cells, tidy, tidy_cells
+from .cells import Column, Grid, text_cells, tidy
 from .errors import InputError
 from .formulas import unprotect, unprotect_cells
 from .headers import ROWS_SEARCHED, Header, Wanted, find_header
+from .rectangles import fraction_columns, split_regular
 
 # The comma comes last and so loses ties: it also occurs in titles, names and numbers.
 _SEPARATORS = "\t;|,"
 
 
-def read_delimited(path: Path, wanted: Wanted) -> Grid:
+def read_delimited(path: Path, wanted: Wanted, text: Sequence[str], decimal: str | None) -> Grid:
     content = _as_utf8(path.read_bytes())
     # R's write.table separates its quoted names by spaces.
     separators = _SEPARATORS + (" " if b'" "' in content[:1000] else "")
-    header = find_header({each: _first_rows(content, each) for each in separators}, wanted)
-    body = memoryview(content)[_body_start(content, header) :]
-    names = [unprotect(name) for name in header.names]
-    cells = _split_regular(content, body, header) or _split_irregular(body, header)
-    names = [""] * (len(cells) - len(names)) + names
-    columns = [Column(name, unprotect_cells(each)) for name, each in zip(names, cells, strict=True)]
-    return Grid(columns, header.row + 1 + np.arange(len(cells[0])), separator=header.view)
+    views = {separator: _first_rows(content, separator) for separator in separators}
+    header = find_header(views, wanted)
+    start = _body_start(content, header)
+    fractions = set() if decimal == "," else fraction_columns(views[header.view], header, text)
+    columns = split_regular(content, start, header, fractions)
+    columns = columns or _split_irregular(content[start:], header)
+    return Grid(
+        [Column(unprotect(each.name), unprotect_cells(each.text), each.stored) for each in columns],
+        header.row + 1 + np.arange(len(columns[0].text)),
+        separator=header.view,
+    )
 
 
 def _as_utf8(raw: bytes) -> bytes:
@@ -44,12 +47,12 @@ def _as_utf8(raw: bytes) -> bytes:
         chunk_size=1,
         preemptive_behaviour=False,
     ).best()
-    if decoded is None or "\0" in str(decoded):
+    if decoded is None or "\0" in (text := str(decoded)):
         raise InputError("this is not a table in text form. Save it as CSV UTF-8 or as .xlsx.")
-    return str(decoded).encode()
+    return text.encode()
 
 
-def _lines(content: bytes | memoryview) -> Iterator[str]:
+def _lines(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
 
 
@@ -67,27 +70,7 @@ def _body_start(content: bytes, header: Header) -> int:
     return sum(len(line.encode()) for line in islice(_lines(content), reader.line_num))
 
 
-def _split_regular(content: bytes, body: memoryview, header: Header) -> list[Cells] | None:
-    """Split at full speed, if every line is one row as wide as the header."""
-    names = [str(position) for position in range(len(header.names))]
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names),
-            pyarrow.csv.ParseOptions(delimiter=header.view, ignore_empty_lines=False),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if b'"' in content:
-        # Arrow lets an unclosed quote swallow rows, and keeps a quote that follows a space.
-        lines = content.count(b"\n", len(content) - len(body), -1) + 1
-        if table.num_rows != lines or f'{header.view} "'.encode() in content:
-            return None
-    return [tidy_cells(cells) for cells in table.columns]
-
-
-def _split_irregular(body: memoryview, header: Header) -> list[Cells]:
+def _split_irregular(body: bytes, header: Header) -> list[Column]:
     rows: list[list[str]] = []
     try:
         rows.extend(
@@ -98,19 +81,19 @@ def _split_irregular(body: memoryview, header: Header) -> list[Cells]:
             f'row {header.row + 1 + len(rows)} has a quotation mark (") that does not close at '
             "the end of its cell. Remove or close it."
         ) from None
-    width = len(header.names) + _starts_with_row_numbers(rows, len(header.names))
+    names = ["", *header.names] if _has_row_numbers(rows, len(header.names)) else header.names
     for number, row in enumerate(rows, start=header.row + 1):
-        if any(map(tidy, row[width:])):
+        if any(map(tidy, row[len(names) :])):
             raise InputError(
                 f"row {number} has {len(row)} cells, but the header in row {header.row} has "
                 f"{len(header.names)}. Name every column, and put quotation marks around a value "
                 f"that contains {header.view!r}."
             )
-    columns = islice(zip_longest([""] * width, *rows), width)
-    return [text_cells(column[1:]) for column in columns]
+    columns = islice(zip_longest(names, *rows), len(names))
+    return [Column(name, text_cells(cells)) for name, *cells in columns]
 
 
-def _starts_with_row_numbers(rows: Sequence[Sequence[str]], named: int) -> bool:
+def _has_row_numbers(rows: Sequence[Sequence[str]], named: int) -> bool:
     """R's write.table numbers the rows and leaves that column out of the header."""
     rows = [row for row in rows if row]
     return (

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 from .cells import MISSING_MARKERS, name_key, tidy
 from .errors import InputError, listing
@@ -84,13 +85,15 @@ def _candidates(view: str, rows: Rows, wanted: Wanted) -> Iterator[tuple[tuple[i
     is_data = {number: any(map(_is_measurement, keys)) for number, keys in filled.items()}
     widths = sorted(len(keys) for number, keys in filled.items() if is_data[number])
     table_width = widths[len(widths) // 2] if widths else 0
-    data_follows = [*is_data.values(), False][1:]
-    for (number, keys), above_data in zip(filled.items(), data_follows, strict=True):
+    spanning = [number for number, keys in filled.items() if 2 * len(keys) > table_width]
+    for number, below in zip_longest(spanning, spanning[1:]):
+        keys = filled[number]
         named = len(wanted.names) - len(wanted.missing_from(keys))
-        if 2 * len(keys) > table_width and (named or not is_data[number]):
+        unsplit = len(keys) == 1 and not widths  # a whole line, under the wrong separator
+        if named or not (is_data[number] or unsplit):
             span = min(len(keys), widths[-1]) if widths else len(keys)
             header = Header(view, number, [tidy(cell) for cell in rows[number - 1]])
-            yield (len(keys) > 1, named, bool(widths), span, above_data), header
+            yield (len(keys) > 1, named, bool(widths), span, is_data.get(below, False)), header
 
 
 def _is_measurement(key: str) -> bool:

@@ -32,4 +32,4 @@ def _column(name: str, values: Cells) -> Column:
         values = pc.if_else(pc.is_nan(values), None, values)
     elif not pa.types.is_integer(values.type):
         return Column(name, text_cells(map(spell, values.to_pylist())))
-    return Column(name, pa.chunked_array([pa.nulls(len(values), pa.string())]), values)
+    return Column.of_numbers(name, values)

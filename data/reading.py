@@ -70,7 +70,8 @@ def _read(
     if decimal not in (None, ".", ","):
         raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     try:
-        return _frame(_read_grid(path.expanduser(), wanted, sheet), text, decimal)
+        grid = _read_grid(path.expanduser(), text, wanted, decimal, sheet)
+        return _frame(grid, text, decimal)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -78,7 +79,9 @@ def _read(
         raise InputError(f"{path}: cannot be read ({reason}). Check the path.") from None
 
 
-def _read_grid(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
+def _read_grid(
+    path: Path, text: Sequence[str], wanted: Wanted, decimal: str | None, sheet: str | None
+) -> Grid:
     if path.is_dir():
         raise InputError("this is a folder. Name the table file in it.")
     if path.suffix.lower() in _WORKBOOK_SUFFIXES:
@@ -89,7 +92,7 @@ def _read_grid(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
         from .parquet import read_parquet
 
         return read_parquet(path, wanted)
-    return read_delimited(path, wanted)
+    return read_delimited(path, wanted, text, decimal)
 
 
 def _frame(grid: Grid, text: Sequence[str], decimal: str | None) -> pd.DataFrame:
