@@ -1,0 +1,197 @@
+"""A table as checked arrays, grouped by subject."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Array, Batch, batches_by_size
+from .columns import (
+    COORDINATES,
+    MOST_FEATURES,
+    Columns,
+    Names,
+    as_list,
+    default_features,
+    find,
+    fold,
+    numbers,
+    select,
+)
+from .errors import InputError, listing
+from .labels import Index, PerRow, number_classes, number_subjects, per_row
+
+MOST_TARGETS = 5000
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """Targets in the row order of their table, each with its subject's number."""
+
+    columns: Columns
+    index: Index = field(repr=False)
+    subject_ids: Index = field(repr=False)
+    subjects: Array = field(repr=False)  # (targets,)
+    features: Array = field(repr=False)  # (targets, features), after any logarithm
+    coords: Array = field(repr=False)  # (targets, axes)
+
+    def __post_init__(self) -> None:
+        sizes = np.bincount(self.subjects)
+        if sizes.max() > MOST_TARGETS:
+            raise InputError(
+                f"Subject {str(self.subject_ids[sizes.argmax()])!r} has {sizes.max()} targets, and "
+                f"the limit is {MOST_TARGETS}. Is {self.columns.subject!r} the column of subjects?"
+            )
+
+    @staticmethod
+    def read(table: pd.DataFrame, columns: Columns) -> "Targets":
+        """The targets of a new table, through the columns that a model was fitted to."""
+        require_table(table)
+        subjects, ids = number_subjects(table, columns.subject)
+        features = columns.feature_values(table)
+        return Targets(
+            columns, table.index, ids, subjects, features, numbers(table, columns.coords)
+        )
+
+    @cached_property
+    def by_size(self) -> list[Batch]:
+        return batches_by_size(self.subjects)
+
+    @property
+    def n_subjects(self) -> int:
+        return len(self.subject_ids)
+
+    @property
+    def n_features(self) -> int:
+        return len(self.columns.features)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort(Targets):
+    """Targets with known classes: what a model is fitted to."""
+
+    classes: Index
+    labels: Array = field(repr=False)  # (targets,), positions in `classes`
+
+    @staticmethod
+    def from_table(
+        table: pd.DataFrame,
+        labels: PerRow = "label",
+        *,
+        subject: str = "subject",
+        features: Names = None,
+        exclude: Names = None,
+        log: Names = None,
+        coords: Names = None,
+        classes: Sequence[Hashable] | None = None,
+        read_coords: bool = True,
+    ) -> "Cohort":
+        """Check a table and its labels (a column's name, or one label for each row).
+
+        The options are those of `JointClassifier`. Coordinates are by default whichever of the
+        columns x, y and z the table has; without `read_coords` they are only kept from becoming
+        features.
+        """
+        require_table(table)
+        given = per_row(table, labels, "labels")
+        codes, found = number_classes(table, given, classes)
+        if (codes < 0).any():
+            table, codes = table[codes >= 0], codes[codes >= 0]
+
+        subject = str(find(table, subject))
+        subjects, ids = number_subjects(table, subject)
+        # Labels coded 0 and 1 must not come back as a feature.
+        names = [str(name) for name in table.columns if str(name) not in (subject, str(given.name))]
+        xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
+        axes = select(names, xyz if coords is None else coords, "a coordinate")
+        if len(axes) > 3:
+            raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
+        unwanted = select(names, exclude, "a column to exclude")
+        if features is None:
+            candidates = [name for name in names if name not in (*xyz, *axes, *unwanted)]
+            chosen = default_features(table, candidates, subjects)
+        else:
+            chosen = [name for name in select(names, features, "a feature") if name not in unwanted]
+        _check_feature_count(chosen)
+
+        logged = select(chosen, as_list(log), "a feature to take logs of")
+        columns = Columns(subject, tuple(chosen), logged, axes if read_coords else ())
+        values, positions = columns.feature_values(table), numbers(table, columns.coords)
+        return Cohort(columns, table.index, ids, subjects, values, positions, found, codes)
+
+    def take_subjects(self, numbers: Array, *, keep_centre: bool = False) -> "Cohort":
+        """The cohort of some subjects, numbered anew in the order given.
+
+        With `keep_centre` it keeps these class means, so that its sums are part of this cohort's.
+        """
+        renumbered = np.full(self.n_subjects, -1)
+        renumbered[numbers] = np.arange(len(numbers))
+        rows = np.flatnonzero(renumbered[self.subjects] >= 0)
+        part = replace(
+            self,
+            index=self.index[rows],
+            subject_ids=self.subject_ids[numbers],
+            subjects=renumbered[self.subjects[rows]],
+            features=self.features[rows],
+            coords=self.coords[rows],
+            labels=self.labels[rows],
+        )
+        if keep_centre:
+            vars(part)["class_means"] = self.class_means
+        return part
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def blocks(self) -> Array:
+        """Each target's block, the targets of one class in one subject: subject * K + class."""
+        return np.asarray(self.subjects * self.n_classes + self.labels)
+
+    @cached_property
+    def block_sizes(self) -> Array:
+        """(subjects, classes)"""
+        sizes = np.bincount(self.blocks, minlength=self.n_subjects * self.n_classes)
+        return sizes.reshape(self.n_subjects, self.n_classes)
+
+    @cached_property
+    def class_counts(self) -> Array:
+        return np.bincount(self.labels, minlength=self.n_classes)
+
+    @cached_property
+    def class_means(self) -> Array:
+        return np.array([self.features[self.labels == c].mean(0) for c in range(self.n_classes)])
+
+    @cached_property
+    def centred(self) -> Array:
+        """Features less their class's mean: sums of squares then survive any offset."""
+        return np.asarray(self.features - self.class_means[self.labels])
+
+    @cached_property
+    def class_covariances(self) -> Array:
+        """Sample covariances (classes, features, features), with divisor n - 1."""
+        of_class = (self.centred[self.labels == c] for c in range(self.n_classes))
+        return np.array([rows.T @ rows / max(len(rows) - 1, 1) for rows in of_class])
+
+
+def require_table(table: object) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"Expected a pandas DataFrame with a column of subjects, not {type(table).__name__}. "
+            "Read a file with read_table; in a Pipeline, use set_output(transform='pandas')."
+        )
+    if not len(table):
+        raise InputError("The table has no rows.")
+
+
+def _check_feature_count(features: Sequence[str]) -> None:
+    if not features:
+        raise InputError("No column is left to be a feature. Name some (features=, --features).")
+    if len(features) > MOST_FEATURES:
+        raise InputError(
+            f"There are {len(features)} features, and the limit is {MOST_FEATURES}. "
+            "Name fewer (features=, --features)."
+        )

@@ -1,0 +1,118 @@
+"""Subject ids and class labels: text as typed, numbered for the arrays."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Array
+from .columns import cell, find, fold
+from .errors import InputError, listing, warn
+
+Series: TypeAlias = "pd.Series[Any]"
+Index: TypeAlias = "pd.Index[Any]"
+
+# A column's name, or one value for each row of a table.
+PerRow: TypeAlias = "str | Series | Array | Sequence[Any]"
+
+MOST_CLASSES = 100
+
+
+def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
+    """One value for each row of `table`, under the table's index."""
+    if isinstance(values, str):
+        column: Series = table[find(table, values)]
+        return column
+    if np.ndim(values) != 1 or len(values) != len(table):
+        raise InputError(
+            f"The {what} must be one value for each of the {len(table)} rows, "
+            f"not of shape {np.shape(values)}."
+        )
+    if not isinstance(values, pd.Series):
+        return pd.Series(values, index=table.index, name=what)
+    index = values.index
+    if not index.equals(table.index) and index.isin(table.index).all():
+        raise InputError(
+            f"The {what} have the table's index in another order, so it is unclear which row "
+            "each belongs to. Reorder them with .loc[table.index], or pass .to_numpy()."
+        )
+    return values.set_axis(table.index).rename(what if values.name is None else values.name)
+
+
+def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:
+    """Number the subjects in order of first appearance."""
+    cells = table[find(table, column)]
+    codes, ids = _factorize(table, cells, "subject")
+    if ids.dtype.kind == "f" and (ids.to_numpy() % 1 != 0).any():
+        raise InputError(
+            f"The subject ids in {column!r} were read as decimals, which makes 1.1 and 1.10 one "
+            f"subject. Read them as text: read_table(path, subject={column!r})."
+        )
+    if (alike := _spelled_alike(ids)).any():
+        warn(
+            "These subject ids differ only by letter case or spaces, and are taken as different "
+            f"subjects: {listing(sorted(ids[alike], key=fold))}."
+        )
+    return codes, ids.rename(column)
+
+
+def number_classes(
+    table: pd.DataFrame, labels: Series, listed: Sequence[Hashable] | None
+) -> tuple[Array, Index]:
+    """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
+    codes, found = _factorize(table, labels, "label")
+    counts = dict(zip(found, np.bincount(codes), strict=True))
+
+    def counted(names: Index) -> str:
+        return ", ".join(f"{str(name)!r} ({counts[name]} rows)" for name in names[:8])
+
+    classes = found
+    if listed is not None:
+        classes = found[list({class_number(found, name): None for name in listed})]
+        if len(dropped := found[~found.isin(classes)]):
+            warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
+    elif (alike := _spelled_alike(found)).any():
+        raise InputError(
+            f"Some labels differ only by letter case or spaces: {counted(found[alike])}. Spell "
+            "them alike or, if they are different classes, list the classes (classes=, --classes)."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"There are {len(classes)} classes, and the limit is {MOST_CLASSES}. "
+            f"Is {str(labels.name)!r} the column of labels?"
+        )
+    if len({isinstance(name, str) for name in classes}) > 1:
+        raise InputError(
+            f"The labels mix text and numbers: {listing(classes)}. Make them all text."
+        )
+    classes = classes.sort_values()
+    return classes.get_indexer(found)[codes], classes
+
+
+def class_number(classes: Index, name: object) -> int:
+    """The position of a class, given by its label or by that label as text."""
+    for number, label in enumerate(classes):
+        if label == name or str(label) == str(name).strip():
+            return number
+    raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
+
+
+def _factorize(table: pd.DataFrame, cells: Series, what: str) -> tuple[Array, Index]:
+    codes, uniques = pd.factorize(cells)
+    if isinstance(uniques, pd.CategoricalIndex):
+        uniques = uniques.astype(uniques.categories.dtype)
+    blank = codes < 0
+    if uniques.dtype.kind == "O" and len(uniques):
+        blank |= np.asarray(uniques.astype(str).str.strip() == "")[codes]
+    if blank.any():
+        raise InputError(
+            f"{cell(table, cells.name, blank)} has no {what}. Fill it in, or remove the row."
+        )
+    return codes, uniques
+
+
+def _spelled_alike(names: Index) -> Array:
+    if names.dtype.kind != "O":
+        return np.zeros(len(names), dtype=bool)
+    return np.asarray(names.astype(str).str.strip().str.lower().duplicated(keep=False))
