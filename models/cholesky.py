@@ -1,0 +1,147 @@
+"""Compiled linear algebra on many small matrices, for NumPy and PyTensor alike.
+
+These functions stay in one file because numba's cache does not notice changes in other files.
+A matrix that is not positive definite gets an infinite log determinant, never an exception.
+"""
+
+import numba
+import numpy as np
+
+from ..data.arrays import Array
+
+# A pivot below this share of its diagonal entry is rounding error.
+SINGULAR_BELOW = 1e-13
+
+compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+@compiled
+def _factorise(a: Array, n: int) -> float:
+    """Overwrite the lower triangle of a[:n, :n] with its Cholesky factor; return log|a|."""
+    log_det = 0.0
+    for i in range(n):
+        for j in range(i + 1):
+            rest = a[i, j]
+            for k in range(j):
+                rest -= a[i, k] * a[j, k]
+            if j < i:
+                a[i, j] = rest / a[j, j]
+            elif rest > SINGULAR_BELOW * a[i, i]:
+                a[i, i] = np.sqrt(rest)
+                log_det += np.log(rest)
+            else:
+                return np.inf
+    return log_det
+
+
+@compiled
+def _invert_factorised(a: Array, n: int, inverse: Array) -> None:
+    """Fill inverse[:n, :n] from the Cholesky factor in `a`, last row first (Takahashi)."""
+    column = np.empty(n)
+    for i in range(n - 1, -1, -1):
+        for k in range(n):
+            column[k] = a[k, i] / a[i, i] if k > i else 0.0
+        diagonal = 1 / a[i, i] ** 2
+        for j in range(i + 1, n):
+            total = 0.0
+            for k in range(np.uint64(i + 1), np.uint64(n)):  # unsigned, so that it vectorises
+                total -= inverse[j, k] * column[k]
+            inverse[i, j] = inverse[j, i] = total
+            diagonal -= total * column[j]
+        inverse[i, i] = diagonal
+
+
+@compiled
+def _factorise_block(correlations: Array, first: int, n: int, a: Array) -> float:
+    for i in range(n):
+        for j in range(i):
+            a[i, j] = correlations[first + i * (i - 1) // 2 + j]
+        a[i, i] = 1.0
+    return _factorise(a, n)
+
+
+@compiled
+def _largest(sizes: Array) -> int:
+    largest = 0
+    for size in sizes:
+        largest = max(largest, size)
+    return largest
+
+
+@compiled
+def invert(matrices: Array) -> tuple[Array, Array]:
+    """Log determinants and inverses of symmetric matrices (count, n, n)."""
+    count, n, _ = matrices.shape
+    log_dets, inverses, a = np.empty(count), np.zeros((count, n, n)), np.empty((n, n))
+    for c in range(count):
+        for i in range(n):
+            for j in range(i + 1):
+                a[i, j] = matrices[c, i, j]
+        log_dets[c] = _factorise(a, n)
+        if log_dets[c] < np.inf:
+            _invert_factorised(a, n, inverses[c])
+    return log_dets, inverses
+
+
+@compiled
+def block_sums(
+    correlations: Array, rows: Array, sizes: Array, owners: Array, counts: Array
+) -> tuple[Array, Array]:
+    """Z' Psi^-1 Z and log|Psi| of ragged blocks, added up for each of len(counts) owners.
+
+    Blocks follow one another in `rows` (Z) and in `correlations` (each Psi's lower triangle).
+    """
+    p, largest = rows.shape[1], _largest(sizes)
+    grams, log_dets = np.zeros((len(counts), p, p)), np.zeros(len(counts))
+    a, white = np.empty((largest, largest)), np.empty((p, largest))
+    row = pair = 0
+    for block in range(len(sizes)):
+        n, owner = sizes[block], owners[block]
+        log_dets[owner] += _factorise_block(correlations, pair, n, a)
+        if log_dets[owner] < np.inf:
+            for i in range(n):
+                for f in range(p):
+                    rest = rows[row + i, f]
+                    for k in range(i):
+                        rest -= a[i, k] * white[f, k]
+                    white[f, i] = rest / a[i, i]
+                for f in range(p):
+                    for g in range(p):
+                        grams[owner, f, g] += white[f, i] * white[g, i]
+        row, pair = row + n, pair + n * (n - 1) // 2
+    return grams, log_dets
+
+
+@compiled
+def block_sums_gradient(
+    correlations: Array, rows: Array, sizes: Array, owners: Array, by_gram: Array, by_log_det: Array
+) -> Array:
+    """Carry a gradient with respect to the results of `block_sums` back to the correlations."""
+    p, largest = rows.shape[1], _largest(sizes)
+    gradient = np.zeros(len(correlations))
+    a, inverse = np.empty((largest, largest)), np.empty((largest, largest))
+    solved, weighed = np.empty((largest, p)), np.empty(p)
+    row = pair = 0
+    for block in range(len(sizes)):
+        n, owner = sizes[block], owners[block]
+        if n > 1 and _factorise_block(correlations, pair, n, a) < np.inf:
+            _invert_factorised(a, n, inverse)
+            for i in range(n):
+                for f in range(p):
+                    solved[i, f] = 0.0
+                for k in range(n):
+                    for f in range(p):
+                        solved[i, f] += inverse[i, k] * rows[row + k, f]
+            for i in range(1, n):
+                for f in range(p):
+                    total = 0.0
+                    for g in range(p):
+                        total += (by_gram[owner, f, g] + by_gram[owner, g, f]) * solved[i, g]
+                    weighed[f] = total
+                for j in range(i):
+                    total = 2 * by_log_det[owner] * inverse[i, j]
+                    for f in range(p):
+                        total -= weighed[f] * solved[j, f]
+                    gradient[pair + i * (i - 1) // 2 + j] = total
+        row, pair = row + n, pair + n * (n - 1) // 2
+    return gradient

@@ -1,0 +1,170 @@
+"""What is exact given the kernel's parameters: the evidence, and the posterior of mu and Sigma."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln
+
+from ..data.arrays import Array, Tensor, chunks
+from ..data.cohort import Cohort
+from ..data.errors import InputError
+from .conjugate import Conjugate, PriorSums
+from .kernels import Kernel, Values
+from .notation import as_kernel
+from .parameters import Parameters
+from .sums import Sums, blocks_of
+
+
+class Conditional(NamedTuple):
+    """Sigma ~ inverse Wishart(dof, L) and mu ~ N(mean, Sigma / weight): eq. 13."""
+
+    weight: Array  # (..., classes): R, the effective number of targets
+    mean: Array  # (..., classes, features): eq. 7
+    root: Array  # (..., classes, features, features): the Cholesky factor of L = Omega + eq. 8
+    dof: Array  # (..., classes)
+
+    @staticmethod
+    def of(sums: Sums, prior: PriorSums, centre: Array) -> "Conditional":
+        # One factorisation of [[R, R y'], [R y, L + R y y']] gives all three.
+        factor = np.linalg.cholesky(sums.gram + prior.gram)
+        first = factor[..., 0, 0]
+        mean = centre + factor[..., 1:, 0] / first[..., None]
+        dof = np.broadcast_to(prior.dof, first.shape)
+        return Conditional(first**2, mean, factor[..., 1:, 1:], dof)
+
+    def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
+        """One exact draw of mu and Sigma for each entry, by Bartlett's decomposition."""
+        m = self.mean.shape[-1]
+        bartlett = np.tril(rng.standard_normal(self.root.shape), -1)
+        squares = rng.chisquare(self.dof[..., None] - np.arange(m))
+        bartlett[..., np.arange(m), np.arange(m)] = np.sqrt(squares)
+        half = np.linalg.solve(bartlett, self.root.mT).mT
+        noise = (half @ rng.standard_normal((*self.mean.shape, 1)))[..., 0]
+        return self.mean + noise / np.sqrt(self.weight)[..., None], half @ half.mT
+
+
+def log_evidence(
+    sums: Sums, prior: PriorSums, m: Tensor, xp: ModuleType, log_det: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """The terms of eq. 12 that depend on the kernel, for each class.
+
+    -m/2 log|Psi| - m/2 log R - dof/2 log|L|, where R |L| is the determinant of all the sums.
+    """
+    gram = sums.gram + prior.gram
+    return (
+        (prior.dof - m) * xp.log(gram[..., 0, 0]) - prior.dof * log_det(gram) - m * sums.log_det
+    ) / 2
+
+
+def log_evidence_constant(dof: Array, delta: float, m: int) -> Array:
+    """The terms of eq. 12 that depend on the number of targets, for each class."""
+    return log_multigamma(dof / 2, m) - (dof - delta) * m / 2 * np.log(np.pi)
+
+
+def log_multigamma(a: Array, m: int) -> Array:
+    terms = gammaln(np.asarray(a)[..., None] - np.arange(m) / 2)
+    return np.asarray(terms.sum(-1) + m * (m - 1) / 4 * np.log(np.pi))
+
+
+def log_determinant(matrices: Array) -> Array:
+    """Infinite where a matrix is singular, which makes its evidence 0."""
+    sign, value = np.linalg.slogdet(matrices)
+    return np.where(sign > 0, value, np.inf)
+
+
+class ClosedForm:
+    """The model of a cohort with mu and Sigma integrated out, in NumPy.
+
+    Methods take the kernel's free parameters by name, each with a leading axis of values to try:
+    `ClosedForm(cohort).log_evidence({"rho": np.linspace(0, 0.99, 100)})`.
+    With `empirical`, Omega follows the parameters (eq. 18).
+    """
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        kernel: Kernel | str = "compound",
+        prior: Conjugate = Conjugate(),
+        *,
+        empirical: bool = False,
+    ) -> None:
+        self.cohort, self.kernel, self.prior = cohort, as_kernel(kernel), prior
+        self.parameters = Parameters.of(self.kernel, cohort)
+        self.blocks = blocks_of(cohort, self.kernel)
+        self.delta = prior.delta_for(cohort.n_features)
+        self.omega = prior.omega_for(cohort)
+        self.empirical = empirical and prior.omega is None
+
+    def log_evidence(self, values: Values) -> Array:
+        """log p(features | labels, parameters), eq. 12; -inf where Psi is not positive definite.
+
+        An improper prior has no normalising constant, so that is left out.
+        """
+        return np.concatenate([self._log_evidence(sums) for sums in self._sums(values)])
+
+    def log_posterior(self, points: Array) -> Array:
+        """The unnormalised posterior at points (count, parameters.size) of the real line."""
+        return self.log_evidence(self.parameters.values(points)) + self.parameters.log_prior(points)
+
+    def conditional(self, values: Values) -> Conditional:
+        centre = self.cohort.class_means
+        parts = [Conditional.of(sums, self.prior_sums(sums), centre) for sums in self._sums(values)]
+        return Conditional(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def omega_at(self, sums: Sums) -> Array:
+        if not self.empirical:
+            return self.omega
+        return self.delta * weighted_covariance(sums.gram, self.cohort.class_counts)
+
+    def prior_sums(self, sums: Sums) -> PriorSums:
+        cohort = self.cohort
+        return self.prior.sums(self.omega_at(sums), cohort.class_counts, cohort.class_means)
+
+    def singular_subject(self, values: Values) -> InputError:
+        """The error for values at which some subject's Psi is not positive definite."""
+        blocks = blocks_of(self.cohort, self.kernel, by_subject=True)
+        subject = blocks.at(self.kernel, values, 1).log_det[0].sum(-1).argmax()
+        return not_positive_definite(self.cohort.subject_ids[subject], self.kernel)
+
+    def _sums(self, values: Values) -> list[Sums]:
+        if set(values) != set(self.kernel.free):
+            raise InputError(f"Expected values for {list(self.kernel.free)}, not {list(values)}.")
+        arrays = {name: np.atleast_1d(np.asarray(v, dtype=float)) for name, v in values.items()}
+        count = max(map(len, arrays.values()), default=1)
+        return [
+            self.blocks.at(
+                self.kernel, {k: v[run] for k, v in arrays.items()}, run.stop - run.start
+            )
+            for run in chunks(count, cells_each=self.omega.size)
+        ]
+
+    def _log_evidence(self, sums: Sums) -> Array:
+        m, delta = self.cohort.n_features, self.delta
+        valid = np.isfinite(sums.log_det).all(-1)
+        sums = Sums(sums.gram[valid], sums.log_det[valid])
+        prior = self.prior_sums(sums)
+        terms = log_evidence(sums, prior, m, np, log_determinant)
+        terms += log_evidence_constant(prior.dof, delta, m)
+        if delta > 0:
+            terms += delta / 2 * np.linalg.slogdet(self.omega_at(sums)).logabsdet
+        if self.prior.is_proper(m):
+            terms += m / 2 * np.log(self.prior.weight) - log_multigamma(np.array(delta / 2), m)
+        total = np.full(len(valid), -np.inf)
+        total[valid] = terms.sum(-1)
+        return total
+
+
+def weighted_covariance(gram: Array, counts: Array) -> Array:
+    """Eq. 8 over n - 1. Without correlation it is the sample covariance."""
+    scatter = gram[..., 1:, 1:] - gram[..., 1:, :1] * gram[..., :1, 1:] / gram[..., :1, :1]
+    return np.asarray(scatter / (counts[..., None, None] - 1))
+
+
+def not_positive_definite(subject: object, kernel: Kernel) -> InputError:
+    return InputError(
+        f"The correlation matrix of subject {str(subject)!r} is not positive definite under the "
+        f"kernel {kernel}. Targets at the same or very close coordinates need a nugget, which is "
+        "estimated by default; in three dimensions, use the spherical kernel, not the circular."
+    )

@@ -1,0 +1,53 @@
+"""A simulated liver perfusion cohort of the paper's shape. The paper's own data is not public."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array
+from .kernels import Compound, Kernel
+from .simulation import simulate
+
+FEATURES = ["BF", "BV", "MTT", "PS", "HAF"]
+RHO = 0.735
+
+# Table 1(a): normal regions below the diagonal, tumours above.
+TABLE_1A = np.array(
+    [
+        [1.00, 0.95, -0.57, 0.60, -0.09],
+        [0.85, 1.00, -0.32, 0.76, -0.13],
+        [-0.74, -0.34, 1.00, 0.19, -0.21],
+        [-0.41, -0.10, 0.62, 1.00, -0.29],
+        [0.48, 0.11, -0.57, -0.73, 1.00],
+    ]
+)
+
+# Normal and tumour regions of the 16 patients. Section 2 gives each column, but not their pairing.
+COUNTS = np.array([[2, 2]] * 7 + [[2, 1]] * 5 + [[1, 2], [1, 1], [1, 1], [0, 2]])
+
+# The paper gives no means or variances. These, on the log scale, make LDA and QDA err about as
+# often as in its Table 2; they are no physiological reference.
+NORMAL_MEAN = np.log([150.0, 22.0, 11.0, 45.0, 0.15])
+TUMOR_SHIFT = np.array([0.56, 0.25, -0.32, -0.09, 0.75])
+SPREADS = np.array([[0.40, 0.25, 0.25, 0.30, 0.50], [0.49, 0.41, 0.23, 0.33, 0.41]])
+
+
+def liver_cohort(
+    counts: Array = COUNTS,
+    kernel: Kernel = Compound(rho=RHO),
+    separation: float = 1.0,
+    seed: Any = None,
+) -> pd.DataFrame:
+    """Simulated regions with centroids in mm. The features are to be analysed as logarithms.
+
+    `separation`, the paper's Delta, scales the difference of the class means.
+    """
+    halves = np.array([np.tril(TABLE_1A, -1), np.triu(TABLE_1A, 1)])
+    sigma = (halves + halves.mT + np.eye(5)) * SPREADS[:, :, None] * SPREADS[:, None, :]
+    mu = [NORMAL_MEAN, NORMAL_MEAN + separation * TUMOR_SHIFT]
+    means = pd.DataFrame(mu, ["normal", "tumor"], FEATURES)
+    # In this box two regions are 50 mm apart on average, as in the paper.
+    table = simulate(means, sigma, counts, kernel, extent=(100.0, 70.0, 50.0), seed=seed)
+    table[FEATURES] = np.exp(table[FEATURES])
+    return table
