@@ -1,0 +1,147 @@
+"""From a posterior to the probabilities of every new subject's configurations."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.arrays import Array, Batch, chunks
+from ..data.cohort import Targets
+from ..data.errors import InputError, listing
+from ..data.labels import Index
+from ..data.progress import progress
+from .label_prior import LabelPrior
+from .labelings import all_configurations, marginalise
+from .outliers import far_from_every_class
+from .posterior import Posterior
+
+MOST_CONFIGURATIONS = 1 << 20
+
+# Configuration probabilities past this many are not kept, but computed again when asked for.
+KEPT_CELLS = 1 << 25
+
+
+@dataclass(frozen=True)
+class Configurations:
+    """Weighted configurations of a batch of subjects of one size."""
+
+    batch: Batch
+    labels: Array  # (configurations, targets): class numbers
+    exact: bool  # whether those are all the configurations, in counting order, or a sample
+    weights: Array  # (subjects, configurations), summing to 1
+    marginals: Array  # (subjects, targets, classes)
+    error: Array  # (subjects, targets): numerical or Monte Carlo, of the marginals
+    far: Array  # (subjects, targets): whether no class explains the target
+
+    def take(self, run: slice) -> "Configurations":
+        arrays = self.weights[run], self.marginals[run], self.error[run], self.far[run]
+        return Configurations(self.batch.take(run), self.labels, self.exact, *arrays)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """Bayes's rule for the subjects of one table, under one posterior and label prior."""
+
+    posterior: Posterior
+    targets: Targets
+    prior: LabelPrior
+    seed: int
+
+    def jobs(self, subjects: Array | None = None) -> list["Job"]:
+        """All subjects, or some, in batches of a convenient size."""
+        jobs = []
+        for batch in self.targets.by_size:
+            if subjects is not None:
+                batch = batch.take(np.isin(batch.groups, subjects))
+            each = max(self.count(batch), 16, self.posterior.cells_per_subject(0) // 8)
+            runs = chunks(len(batch.groups), cells_each=each, budget=1 << 18)
+            jobs += [Job(self, batch.take(run)) for run in runs]
+        return jobs
+
+    def count(self, batch: Batch) -> int:
+        """The number of configurations of each subject."""
+        return int(len(self.prior.classes) ** batch.rows.shape[1])
+
+    def solve(self, batch: Batch) -> Configurations:
+        n, n_classes = batch.rows.shape[1], len(self.prior.classes)
+        if self.count(batch) > MOST_CONFIGURATIONS:
+            raise InputError(
+                f"Subject {str(self.targets.subject_ids[batch.groups[0]])!r} has {n} targets in "
+                f"{n_classes} classes: more than the {MOST_CONFIGURATIONS} configurations that "
+                "can be enumerated."
+            )
+        log_prior = self.prior.of_all(batch)
+        if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
+            raise InputError(
+                "The prior, with any known labels, rules out every configuration of subject "
+                f"{listing(self.targets.subject_ids[batch.groups[ruled_out]])}."
+            )
+        weighed, error = self.posterior.settle(self.targets, batch, log_prior)
+        marginals = marginalise(weighed.probabilities, n, n_classes)
+        marginals /= marginals.sum(1, keepdims=True)  # so that a known label has exactly 1
+        return Configurations(
+            batch,
+            all_configurations(n, n_classes),
+            exact=True,
+            weights=weighed.probabilities.T,
+            marginals=marginals.transpose(2, 0, 1),
+            error=np.broadcast_to(error[:, None], batch.rows.shape),
+            far=far_from_every_class(self.posterior, self.targets, batch),
+        )
+
+
+class Job(NamedTuple):
+    solver: Solver
+    batch: Batch
+
+    def run(self) -> Configurations:
+        return self.solver.solve(self.batch)
+
+
+class ConfigurationPosterior:
+    """The configurations of all the subjects of a table, batch by batch."""
+
+    def __init__(self, targets: Targets, classes: Index, jobs: list[Job]) -> None:
+        self.targets, self.classes, self._jobs = targets, classes, jobs
+        self.marginals = np.empty((len(targets.index), len(classes)))
+        self.error = np.empty(len(targets.index))
+        self.far = np.empty(len(targets.index), dtype=bool)
+        self.exact = np.empty(targets.n_subjects, dtype=bool)
+        self._kept: dict[int, Configurations] = {}
+        room = KEPT_CELLS
+        for number, part in enumerate(_run_all(jobs)):
+            rows = part.batch.rows
+            self.marginals[rows], self.error[rows], self.far[rows] = (
+                part.marginals,
+                part.error,
+                part.far,
+            )
+            self.exact[part.batch.groups] = part.exact
+            if part.weights.size <= room or not part.exact:
+                self._kept[number], room = part, room - part.weights.size
+
+    def __iter__(self) -> Iterator[Configurations]:
+        for number, job in enumerate(self._jobs):
+            yield self._kept.get(number) or job.run()
+
+    def of_subject(self, subject: int) -> Configurations:
+        number = next(k for k, job in enumerate(self._jobs) if subject in job.batch.groups)
+        solver, batch = self._jobs[number]
+        first = int(np.searchsorted(batch.groups, subject))
+        one = slice(first, first + 1)
+        return (
+            self._kept[number].take(one) if number in self._kept else solver.solve(batch.take(one))
+        )
+
+
+def _run_all(jobs: list[Job]) -> Iterator[Configurations]:
+    if sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16:
+        yield from map(Job.run, jobs)
+        return
+    from joblib import cpu_count
+
+    with ThreadPoolExecutor(min(cpu_count(), 8)) as pool:
+        # Closing this iterator, as an error or Ctrl-C does, cancels the jobs not yet begun.
+        yield from progress(pool.map(Job.run, jobs), "Classifying", total=len(jobs))

@@ -1,0 +1,135 @@
+"""Held-out joint predictions for every subject of a cohort."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from ..data.arrays import Array, chunks
+from ..data.cohort import Cohort
+from ..data.errors import CotargetWarning, InputError, listing, warn
+from ..data.progress import progress
+from ..models.specification import Specification
+from .configurations import ConfigurationPosterior, Job, Solver
+from .draws import Sampling
+from .fitting import fit
+from .held_out import Folds, HeldOutPosterior
+from .joint import JointPrediction
+from .label_prior import LabelPrior
+from .posterior import Posterior
+
+# A fold is refitted if subtraction would leave less than this share of some variance, or if its
+# posterior lies where the whole cohort's nodes resolve it worse than this.
+LEAST_VARIANCE_LEFT = 1e-4
+LARGEST_ERROR = 1e-3
+
+
+def predict_held_out(
+    cohort: Cohort,
+    specification: Specification,
+    method: str,
+    folds: Sequence[Array] | None = None,
+    *,
+    sampling: Sampling = Sampling(),
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> JointPrediction:
+    """Predict the subjects of each fold from all the others; by default, each subject on its own.
+
+    `folds` are arrays of subject numbers that cover the cohort once. Leaving out single subjects
+    needs no refit under quadrature, or with nothing to estimate. Refits run through joblib.
+    """
+    specification.check(method, cohort)
+
+    def refitted(held_out: Sequence[Array]) -> list[Job]:
+        tasks = (
+            delayed(_refit)(cohort, fold, specification, method, sampling, seed)
+            for fold in held_out
+        )
+        done = Parallel(n_jobs, return_as="generator")(tasks) if len(held_out) else []
+        jobs, messages = [], []
+        for fold, (posterior, said) in zip(
+            held_out, progress(done, "Folds", len(held_out)), strict=True
+        ):
+            counts = cohort.class_counts - cohort.block_sizes[fold].sum(0)
+            prior = LabelPrior(cohort.classes, np.log(counts / counts.sum())[None])
+            jobs += Solver(posterior, cohort, prior, seed).jobs(fold)
+            messages += said
+        for message in list(dict.fromkeys(messages))[:3]:
+            warn(f"In a fold: {message}")
+        return jobs
+
+    needs_no_refit = specification.has_closed_form and (
+        method == "quadrature" or not specification.kernel.free
+    )
+    everyone = np.arange(cohort.n_subjects)
+    if folds is not None or not needs_no_refit:
+        jobs = refitted(list(everyone[:, None]) if folds is None else folds)
+        return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs))
+
+    whole = fit(cohort, specification, method, sampling, np.random.default_rng(seed))
+    assert whole.form is not None
+    subtraction = Folds(whole.form)
+    easy = _subtractable(subtraction)
+    jobs = refitted(list(everyone[~easy, None]))
+    counts = cohort.class_counts - cohort.block_sizes[cohort.subjects]
+    prior = LabelPrior(cohort.classes, np.log(counts / counts.sum(1, keepdims=True)))
+    solver = Solver(HeldOutPosterior.around(whole.posterior, subtraction), cohort, prior, seed)
+    found = ConfigurationPosterior(cohort, cohort.classes, jobs + solver.jobs(everyone[easy]))
+    rough = easy & found.exact & (np.bincount(cohort.subjects, found.error > LARGEST_ERROR) > 0)
+    if rough.any():
+        jobs += refitted(list(everyone[rough, None])) + solver.jobs(everyone[easy & ~rough])
+        found = ConfigurationPosterior(cohort, cohort.classes, jobs)
+    return JointPrediction(found)
+
+
+def _subtractable(folds: Folds) -> Array:
+    """Subjects whose fold is sound, and keeps enough of every direction's variance."""
+    cohort, form = folds.cohort, folds.form
+    present = cohort.block_sizes > 0
+    easy = np.asarray((present.sum(0) - present >= 2).all(1))
+    if form.prior.omega is None:
+        easy &= (cohort.class_counts - cohort.block_sizes > cohort.n_features).all(1)
+    # A subject's leverages sum to more than the share of variance that it takes away.
+    scatter = cohort.class_covariances * (cohort.class_counts - 1)[:, None, None]
+    whitener = np.linalg.inv(np.linalg.cholesky(scatter + 1e-9 * form.omega).mT).mT
+    leverage = 1 / cohort.class_counts[cohort.labels]
+    for c, of_class in enumerate(whitener):
+        own = cohort.labels == c
+        leverage[own] += ((cohort.centred[own] @ of_class.T) ** 2).sum(1)
+    in_doubt = np.flatnonzero(easy & (np.bincount(cohort.subjects, leverage) > 0.9))
+    for run in chunks(len(in_doubt), cells_each=scatter.size):
+        left = (
+            whitener
+            @ (folds.covariances(in_doubt[run]) * folds.counts(in_doubt[run])[..., None, None])
+            @ whitener.mT
+        )
+        easy[in_doubt[run]] = np.linalg.eigvalsh(left).min((1, 2, 3)) > LEAST_VARIANCE_LEFT
+    return easy
+
+
+def _refit(
+    cohort: Cohort,
+    held_out: Array,
+    specification: Specification,
+    method: str,
+    sampling: Sampling,
+    seed: int,
+) -> tuple[Posterior, list[str]]:
+    """A fold's posterior, and its warnings, which a worker could not show."""
+    rest = np.setdiff1d(np.arange(cohort.n_subjects), held_out)
+    rng = np.random.default_rng([seed, int(min(held_out))])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CotargetWarning)
+        try:
+            if not len(rest):
+                raise InputError("No subject is left to fit to.")
+            posterior = fit(
+                cohort.take_subjects(rest), specification, method, sampling, rng
+            ).posterior
+        except InputError as error:
+            raise InputError(
+                f"In the fold without subject {listing(cohort.subject_ids[held_out], 3)}: {error}"
+            ) from None
+    return posterior, [str(w.message) for w in caught if w.category is CotargetWarning]

@@ -1,0 +1,61 @@
+"""Exact configuration probabilities: eq. 20, with densities averaged over the posterior."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.arrays import Array, Batch, chunks, log_sum_exp
+from ..data.cohort import Targets
+from .predictive import Predictive
+
+# Cells worked on at once: few enough to stay in the processor's cache.
+WORKING_CELLS = 1 << 17
+
+
+class Weighed(NamedTuple):
+    probabilities: Array  # (configurations, subjects)
+    log_evidence: Array  # (subjects,): the density of the subject's features
+    share: Array  # (subjects,): the effective share of the nodes, once the subject reweights them
+
+    @staticmethod
+    def joined(parts: "Iterable[Weighed]") -> "Weighed":
+        first, *rest = parts
+        fields = zip(first, *rest, strict=True)
+        return Weighed(*(np.concatenate(field, axis=-1) for field in fields)) if rest else first
+
+
+def weigh(predictive: Predictive, targets: Targets, batch: Batch, log_prior: Array) -> Weighed:
+    """Bayes's rule over all configurations, given their `log_prior` (configurations, subjects)."""
+    n = batch.rows.shape[1]
+    each = max(len(log_prior), 2 << n, 2 * n * targets.n_features)
+    runs = chunks(len(batch.groups), cells_each=each * predictive.n_nodes, budget=WORKING_CELLS)
+    return Weighed.joined(
+        _weigh(predictive.take(run), targets, batch.take(run), log_prior[:, run], each)
+        for run in runs
+    )
+
+
+def _weigh(
+    predictive: Predictive, targets: Targets, batch: Batch, log_prior: Array, cells_each: int
+) -> Weighed:
+    count = len(batch.groups)
+    total, shift = np.zeros(log_prior.shape), np.full(count, -np.finfo(float).max)
+    log_masses = np.empty((predictive.n_nodes, count))
+    for run in chunks(predictive.n_nodes, cells_each=cells_each * count, budget=WORKING_CELLS):
+        nodes = predictive.take(nodes=run)
+        joint = nodes.log_densities(targets, batch)
+        joint += log_prior[:, None]
+        # A running maximum keeps the exponentials in range.
+        highest = np.maximum(shift, (joint.max(0) + nodes.log_weights.T).max(0))
+        joint += nodes.log_weights.T - highest
+        np.exp(joint, out=joint)
+        total *= np.exp(shift - highest)
+        total += joint.sum(1)
+        shift = highest
+        with np.errstate(divide="ignore"):
+            log_masses[run] = np.log(joint.sum(0)) + shift
+    mass = total.sum(0)
+    log_evidence = np.log(mass) + shift
+    second_moment = log_sum_exp(2 * (log_masses - log_evidence) - predictive.log_weights.T, axis=0)
+    return Weighed(total / mass, log_evidence, np.exp(-second_moment))

@@ -1,0 +1,194 @@
+"""A joint prediction, and the questions that can be put to it."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array, chunks
+from ..data.errors import InputError, listing, warn
+from ..data.labels import PerRow, Series, class_number, per_row
+from . import decisions
+from .configurations import ConfigurationPosterior, Configurations
+from .losses import Loss, LossSpec, positive_number
+
+LARGE_ERROR = 0.05
+
+
+class JointPrediction:
+    """The posterior over each new subject's configurations.
+
+    Results by target have the index of the table that was predicted; results by subject have the
+    subject ids, in order of first appearance.
+    """
+
+    def __init__(self, posterior: ConfigurationPosterior) -> None:
+        self._posterior, self._targets = posterior, posterior.targets
+        self.classes = posterior.classes
+        if (rough := posterior.error > LARGE_ERROR).any():
+            ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
+            warn(
+                f"Some probabilities of subject {listing(ids)} have a Monte Carlo error of up to "
+                f"{posterior.error.max():.2f}; `error` has it for each target. More draws lower it."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<JointPrediction of {len(self._targets.index)} targets in "
+            f"{self._targets.n_subjects} subjects; classes {listing(self.classes)}>"
+        )
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """Each target's probability of each class, given its whole subject."""
+        return pd.DataFrame(self._posterior.marginals, self._targets.index, self.classes, copy=True)
+
+    @property
+    def subjects(self) -> Series:
+        """Whose each target is, for grouping results by target."""
+        ids = self._targets.subject_ids
+        return pd.Series(ids[self._targets.subjects], self._targets.index, name=ids.name)
+
+    @property
+    def error(self) -> Series:
+        """The numerical or Monte Carlo error of each target's probabilities, given the fit."""
+        return pd.Series(self._posterior.error, self._targets.index, name="error")
+
+    @property
+    def exact(self) -> Series:
+        """Whether each subject's configurations were all enumerated, or sampled."""
+        return pd.Series(self._posterior.exact, self._targets.subject_ids, name="exact")
+
+    @property
+    def far(self) -> Series:
+        """Whether each target is far from every class, as when its units are wrong."""
+        return pd.Series(self._posterior.far, self._targets.index, name="far")
+
+    def configurations(self, subject: object = None, top: int | None = 10) -> pd.DataFrame:
+        """The most probable configurations: `labels`, a tuple in row order, and `probability`.
+
+        Without a subject, those of every subject, with a column that says whose they are.
+        """
+        if top is not None and top < 1:
+            raise InputError(f"top must be at least 1, or None for all, not {top}.")
+        return self._ranked(
+            subject, lambda sorted_weights: np.arange(sorted_weights.shape[1]) < (top or np.inf)
+        )
+
+    def credible_set(self, subject: object = None, level: float = 0.95) -> pd.DataFrame:
+        """The fewest configurations that together have probability `level`."""
+        if not 0 < level < 1:
+            raise InputError(f"level must lie strictly between 0 and 1, not {level}.")
+        return self._ranked(subject, lambda weights: weights.cumsum(1) - weights < level)
+
+    def count_distribution(self, positive: object) -> pd.DataFrame:
+        """For each subject, the probability that 0, 1, 2, ... of its targets are positive."""
+        c = positive_number(self.classes, positive, "Counting")
+        table = np.zeros((self._targets.n_subjects, self._targets.by_size[-1].rows.shape[1] + 1))
+        for part in self._posterior:
+            counts, possible = (part.labels == c).sum(1), np.arange(part.labels.shape[1] + 1)
+            for run in chunks(len(counts), cells_each=len(possible)):
+                has_count = counts[run, None] == possible
+                table[part.batch.groups, : len(possible)] += part.weights[:, run] @ has_count
+        columns = pd.RangeIndex(table.shape[1], name="positives")
+        return pd.DataFrame(table, self._targets.subject_ids, columns)
+
+    def any_positive(self, positive: object) -> Series:
+        """For each subject, the probability that at least one target is positive."""
+        some = self.count_distribution(positive).iloc[:, 1:].sum(axis=1)
+        return some.clip(upper=1).rename("any_positive")
+
+    def decide(
+        self,
+        alpha: float | None = None,
+        positive: object = None,
+        *,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """The decision of minimum risk for each target. By default every error costs 1.
+
+        With `alpha`, missing a `positive` target costs alpha and a false alarm 1 - alpha.
+        `loss` is a DataFrame of costs, truth by decision, or a function `loss(truth, decision)`
+        of two configurations. `miss_all` is an extra cost for finding none of the positive
+        targets of a subject that has some.
+        """
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        if cost.joint is None:
+            return self._named(decisions.by_target(self._posterior.marginals, cost), "decision")
+        chosen = self._by_target(lambda part: decisions.minimum_risk(part, cost))
+        return self._named(chosen, "decision")
+
+    def most_probable(self) -> Series:
+        """Each target's class in its subject's most probable configuration (MAP)."""
+        return self._named(self._by_target(decisions.most_probable), "most_probable")
+
+    def expected_loss(
+        self,
+        decision: "PerRow | None" = None,
+        *,
+        alpha: float | None = None,
+        positive: object = None,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """Each subject's risk under a decision for every target; by default, that of `decide`."""
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        if decision is None:
+            decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
+        given = per_row(self.probabilities, decision, "decisions")
+        codes, names = pd.factorize(given, use_na_sentinel=False)
+        chosen = np.array([class_number(self.classes, name) for name in names])[codes]
+        risks = np.empty(self._targets.n_subjects)
+        for part in self._posterior:
+            risks[part.batch.groups] = decisions.expected_loss(part, chosen[part.batch.rows], cost)
+        return pd.Series(risks, self._targets.subject_ids, name="expected_loss")
+
+    def value_of_verifying(
+        self,
+        alpha: float | None = None,
+        positive: object = None,
+        *,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """For each target, the expected drop in its subject's risk from learning its label."""
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
+        return pd.Series(drops, self._targets.index, name="value_of_verifying")
+
+    def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
+        answers = np.empty(len(self._targets.index))
+        for part in self._posterior:
+            answers[part.batch.rows] = answer(part)
+        return answers
+
+    def _named(self, numbers: Array, name: str) -> Series:
+        return pd.Series(self.classes[numbers.astype(int)], self._targets.index, name=name)
+
+    def _ranked(self, subject: object, keep: Callable[[Array], Array]) -> pd.DataFrame:
+        one = subject is not None
+        parts = [self._posterior.of_subject(self._number(subject))] if one else self._posterior
+        names = np.array(self.classes.tolist(), dtype=object)
+        subjects, labels, probabilities = [], [], []
+        for part in parts:
+            order = np.argsort(-part.weights, axis=1, kind="stable")
+            weights = np.take_along_axis(part.weights, order, axis=1)
+            kept = keep(weights) & (weights > 0)
+            subjects.append(part.batch.groups[np.nonzero(kept)[0]])
+            labels += map(tuple, names[part.labels[order[kept]]])
+            probabilities.append(weights[kept])
+        table = pd.DataFrame({"labels": labels, "probability": np.concatenate(probabilities)})
+        if one:
+            return table
+        numbers = np.concatenate(subjects)
+        table.insert(0, "subject", self._targets.subject_ids[numbers])
+        return table.iloc[np.argsort(numbers, kind="stable")].reset_index(drop=True)
+
+    def _number(self, subject: object) -> int:
+        ids = self._targets.subject_ids
+        matches = np.flatnonzero((ids == subject) | (ids.astype(str) == str(subject)))
+        if not len(matches):
+            raise InputError(f"There is no subject {str(subject)!r}. The ids are {listing(ids)}.")
+        return int(matches[0])

@@ -1,0 +1,136 @@
+"""What is believed of a subject's configuration before its features are seen."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from itertools import product
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array, Batch
+from ..data.columns import cell, is_blank, numbers
+from ..data.errors import InputError, listing
+from ..data.labels import Index, PerRow, class_number, per_row
+from .labelings import sum_over_targets
+
+ConfigurationWeight: TypeAlias = Callable[[tuple[Any, ...]], float]
+PriorSpec: TypeAlias = "Mapping[Any, Any] | pd.DataFrame | PerRow | ConfigurationWeight | None"
+
+# Probabilities typed to two or three digits, such as thirds, still count as summing to 1.
+SUM_TOLERANCE = 0.011
+
+
+@dataclass(frozen=True)
+class LabelPrior:
+    """A factor for each target, times any function of the whole configuration."""
+
+    classes: Index
+    log_factors: Array  # (targets or 1, classes); a known label rules out the other classes
+    function: ConfigurationWeight | None = None
+    _tables: dict[int, Array] = field(default_factory=dict, repr=False)
+
+    @staticmethod
+    def read(
+        table: pd.DataFrame,
+        classes: Index,
+        rates: Array,
+        prior: PriorSpec = None,
+        known: "PerRow | None" = None,
+        positive: object = None,
+    ) -> "LabelPrior":
+        """From the options of `predict_joint`; `rates` are the training rates."""
+        function = prior if callable(prior) else None
+        if callable(prior):
+            factors = np.ones((1, len(classes)))
+        elif prior is None:
+            factors = rates[None]
+        else:
+            factors = _completed(table, _stated(table, classes, prior, positive), rates)
+        if known is not None:
+            factors = _with_known(table, classes, factors, known)
+        with np.errstate(divide="ignore"):
+            return LabelPrior(classes, np.log(factors), function)
+
+    def of_targets(self, rows: Array) -> Array:
+        """The factors (..., classes) of some rows."""
+        shared = len(self.log_factors) == 1
+        return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
+
+    def of_all(self, batch: Batch) -> Array:
+        """(configurations, subjects), for every configuration in counting order."""
+        rows, n = batch.rows[:1] if len(self.log_factors) == 1 else batch.rows, batch.rows.shape[1]
+        total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0))
+        if self.function is not None:
+            if n not in self._tables:
+                self._tables[n] = self.of_function(product(self.classes.tolist(), repeat=n))
+            total = total + self._tables[n][:, None]
+        return np.broadcast_to(total, (len(total), len(batch.groups)))
+
+    def of_function(self, configurations: Any) -> Array:
+        assert self.function is not None
+        weights = np.fromiter(map(self.function, configurations), dtype=float)
+        if not (valid := (weights >= 0) & np.isfinite(weights)).all():
+            raise InputError(
+                f"The prior gave a configuration the weight {weights[~valid][0]}. It must return "
+                "a finite weight of at least 0, not a logarithm."
+            )
+        with np.errstate(divide="ignore"):
+            return np.log(weights)
+
+
+def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -> Array:
+    """The probabilities that the user gave, as (targets or 1, classes); NaN where none."""
+    by_class = isinstance(prior, pd.Series) and positive is None and prior.index.isin(classes).all()
+    if not (by_class or isinstance(prior, Mapping | pd.DataFrame)):
+        if positive is None:
+            raise InputError(
+                f"Say which class the prior is the probability of, among {listing(classes)}: "
+                "prior={class: ...}, or positive= (--positive)."
+            )
+        prior = {positive: prior}
+    given = {class_number(classes, name): value for name, value in prior.items()}
+    constant = all(isinstance(value, Real) for value in given.values())
+    stated = np.full((1 if constant else len(table), len(classes)), np.nan)
+    for c, value in given.items():
+        if isinstance(value, Real):
+            if not 0 <= float(value) <= 1:
+                raise InputError(f"The prior of {str(classes[c])!r} is {value}, not in 0 to 1.")
+            stated[:, c] = value
+            continue
+        column = per_row(table, value, "priors")
+        stated[:, c] = numbers(column.to_frame(), [str(column.name)], blanks=True)[:, 0]
+        if (wrong := (stated[:, c] < 0) | (stated[:, c] > 1)).any():
+            raise InputError(
+                f"{cell(table, column.name, wrong)} is {stated[wrong, c][0]:g}; "
+                "a prior is a probability between 0 and 1."
+            )
+    return stated
+
+
+def _completed(table: pd.DataFrame, stated: Array, rates: Array) -> Array:
+    """Classes without a stated probability share what is left, by their training rates."""
+    open_rates, total = np.isnan(stated) * rates, np.nansum(stated, axis=1, keepdims=True)
+    room = open_rates.sum(1, keepdims=True)
+    if (wrong := np.where(room > 0, total - 1, abs(total - 1))[:, 0] > SUM_TOLERANCE).any():
+        where = f" in row {table.index[int(wrong.argmax())]}" if len(stated) > 1 else ""
+        raise InputError(f"The priors sum to {total[wrong][0, 0]:g}{where}, and must sum to 1.")
+    shared = np.maximum(1 - total, 0) * open_rates / np.where(room > 0, room, 1)
+    return np.asarray(np.nan_to_num(stated) + shared)
+
+
+def _with_known(table: pd.DataFrame, classes: Index, factors: Array, known: PerRow) -> Array:
+    """A known label replaces its target's prior, even one that had ruled it out."""
+    labels = per_row(table, known, "known labels")
+    codes, names = pd.factorize(labels.where(~is_blank(labels)))
+    factors = np.broadcast_to(factors, (len(table), len(classes))).copy()
+    for code, name in enumerate(names):
+        try:
+            factors[codes == code] = np.eye(len(classes))[class_number(classes, name)]
+        except InputError as error:
+            where = cell(table, labels.name, codes == code)
+            raise InputError(
+                f"{where} is no known label. {error} Leave unknown ones blank."
+            ) from None
+    return factors

@@ -1,0 +1,37 @@
+"""Every configuration of n targets in K classes, in counting order: the last target fastest."""
+
+from functools import lru_cache
+
+import numpy as np
+
+from ..data.arrays import Array
+
+
+@lru_cache(maxsize=32)
+def all_configurations(n: int, n_classes: int) -> Array:
+    """(K^n, n) class numbers."""
+    return np.indices((n_classes,) * n, dtype=np.int8).reshape(n, -1).T
+
+
+@lru_cache(maxsize=32)
+def class_subsets(n: int, n_classes: int) -> Array:
+    """(K, K^n): the number of the subset of targets that each configuration gives each class."""
+    bits = np.eye(n_classes, dtype=np.int32) << np.arange(n, dtype=np.int32)[:, None, None]
+    return np.ascontiguousarray(sum_over_targets(bits).T)
+
+
+def sum_over_targets(terms: Array) -> Array:
+    """From a term for each target and class (n, K, ...), each configuration's sum (K^n, ...)."""
+    total = terms[0]
+    for term in terms[1:]:
+        total = (total[:, None] + term).reshape(-1, *terms.shape[2:])
+    return np.asarray(total)
+
+
+def marginalise(probabilities: Array, n: int, n_classes: int) -> Array:
+    """From (K^n, ...) to (n, K, ...)."""
+    marginals = np.empty((n, n_classes, *probabilities.shape[1:]))
+    for target in range(n):
+        split = probabilities.reshape(n_classes, -1, *probabilities.shape[1:])
+        marginals[target], probabilities = split.sum(1), split.sum(0)
+    return marginals

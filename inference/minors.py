@@ -1,0 +1,61 @@
+"""All principal minors of many small matrices at once.
+
+Matrices are (n, n, ...), with the batch last so that every step is one long array operation, and
+only their lower triangles are read. Subset number s holds target j if bit j of s is set.
+"""
+
+import numpy as np
+
+from ..data.arrays import Array
+
+# A pivot below this share of its diagonal entry is rounding error, and could be negative.
+SMALLEST_PIVOT = 1e-14
+
+
+def log_minors(matrices: Array) -> Array:
+    """log|M_S| for all 2^n subsets S, as (2^n, ...), in O(2^n) (Griffin and Tsatsomeros 2006).
+
+    After step k, columns[l][j - l, s] is entry (j, l) of the Schur complement of subset s of the
+    first k targets. Leaving target k out changes nothing; taking it in is one elimination.
+    """
+    n, batch = len(matrices), matrices.shape[2:]
+    columns = [np.empty((n - j, 1 << j, *batch), matrices.dtype) for j in range(n)]
+    for j, column in enumerate(columns):
+        column[:, 0] = matrices[j:, j]
+    minors = np.empty((1 << n, *batch), matrices.dtype)
+    minors[0] = 0
+    for k, column in enumerate(columns):
+        without, taken = slice(0, 1 << k), slice(1 << k, 2 << k)
+        pivots = np.maximum(column[0], SMALLEST_PIVOT * matrices[k, k].real, out=column[0])
+        np.log(pivots, out=minors[taken])
+        minors[taken] += minors[without]
+        multipliers = column[1:] / pivots
+        for j in range(k + 1, n):
+            later = columns[j]
+            np.multiply(column[j - k :], multipliers[j - k - 1], out=later[:, taken])
+            np.subtract(later[:, without], later[:, taken], out=later[:, taken])
+    return minors
+
+
+def log_minors_and_traces(matrices: Array, others: Array) -> tuple[Array, Array]:
+    """log|M_S| and the trace of M_S^-1 Q_S, for all subsets.
+
+    The trace is the derivative of log|M_S + h Q_S| in h, which an imaginary h gives exactly.
+    """
+    step = 1e-120
+    minors = log_minors(matrices + 1j * step * others)
+    return minors.real, minors.imag / step
+
+
+def is_positive_definite(correlations: Array) -> Array:
+    """For full symmetric matrices with a unit diagonal."""
+    valid = np.ones(correlations.shape[2:], dtype=bool)
+    rest = correlations
+    while len(rest):
+        valid &= rest[0, 0] > 10 * SMALLEST_PIVOT
+        rest = rest[1:, 1:] - rest[1:, :1] * (valid * rest[:1, 1:] / np.where(valid, rest[0, 0], 1))
+    return valid
+
+
+def subset_sizes(n: int) -> Array:
+    return np.bitwise_count(np.arange(1 << n)).astype(np.intp)

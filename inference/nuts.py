@@ -1,0 +1,104 @@
+"""NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
+
+import sys
+
+import numpy as np
+import nutpie
+from nutpie.compiled_pyfunc import from_pyfunc
+
+from ..data.arrays import Array
+from ..data.cohort import Cohort
+from ..models.closed_form import ClosedForm
+from ..models.graphs import collapsed_model, full_model
+from ..models.specification import Specification
+from .compilation import Density, density_of
+from .draws import Draws, Sampling
+from .peak import Peak
+
+# nutpie's names for what ArviZ expects in `sample_stats`.
+STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+CAUTIOUS_ACCEPTANCE = 0.99
+
+
+def sample_collapsed(
+    form: ClosedForm, peak: Peak, settings: Sampling, rng: np.random.Generator
+) -> Draws:
+    """Draws of the kernel's parameters, from chains that start scattered around the peak."""
+    density = density_of(collapsed_model(form.cohort, form.kernel, form.prior), [], peak.point)
+    points, statistics = _sample(density, 2 * peak.root, settings, rng)
+    return Draws(points.shape[:2], form.parameters.values(points), statistics)
+
+
+def sample_full(
+    cohort: Cohort, specification: Specification, settings: Sampling, rng: np.random.Generator
+) -> Draws:
+    """Draws of the kernel's parameters, mu and Sigma."""
+    model = full_model(cohort, specification.kernel, specification.covariance_prior)
+    names = [*specification.kernel.free, "mu", "Sigma"]
+    density = density_of(model, names)
+    points, statistics = _sample(density, np.eye(len(density.start)), settings, rng)
+    recorded = zip(*map(density.record, points.reshape(-1, points.shape[-1])), strict=True)
+    shaped = [np.reshape(values, points.shape[:2] + values[0].shape) for values in recorded]
+    return Draws(points.shape[:2], dict(zip(names, shaped, strict=True)), statistics)
+
+
+def _sample(
+    density: Density, scatter: Array, settings: Sampling, rng: np.random.Generator
+) -> tuple[Array, dict[str, Array]]:
+    default = 0.8 if len(density.start) == 1 else 0.9
+    stats = _run(density, scatter, settings, settings.target_accept or default, rng)
+    if settings.target_accept is None and stats["diverging"].any():
+        stats = _run(density, scatter, settings, CAUTIOUS_ACCEPTANCE, rng)
+    return stats["unconstrained_draw"], {ours: stats[name] for name, ours in STATISTICS.items()}
+
+
+def _run(
+    density: Density,
+    scatter: Array,
+    settings: Sampling,
+    acceptance: float,
+    rng: np.random.Generator,
+) -> dict[str, Array]:
+    def start(seed: int) -> Array:
+        jitter = np.random.default_rng(seed).uniform(-1, 1, len(scatter))
+        return np.asarray(density.start + scatter @ jitter)
+
+    # Compile here, where Ctrl-C and errors reach the user, and not in the sampler's thread.
+    density.value_and_gradient(np.array(density.start))
+    # nutpie's own PyMC front end spends seconds in every process on a wrapper it cannot cache.
+    target = from_pyfunc(
+        len(density.start),
+        make_logp_fn=lambda: density.value_and_gradient,
+        make_expand_fn=lambda *seeds: lambda point: {},
+        expanded_dtypes=[],
+        expanded_shapes=[],
+        expanded_names=[],
+        make_initial_point_fn=start,
+    )
+    sampler = nutpie.sample(
+        target,
+        draws=settings.draws,
+        tune=settings.tune,
+        chains=settings.chains,
+        cores=1,  # the density holds Python's lock
+        seed=int(rng.integers(2**63)),
+        target_accept=acceptance,
+        store_unconstrained=True,
+        save_warmup=False,
+        progress_bar=sys.stderr.isatty(),
+        blocking=False,  # or Ctrl-C would return half a sample as if it were whole
+    )
+    try:
+        stats = sampler.wait().sample_stats
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
+    return {name: stats[name].to_numpy() for name in (*STATISTICS, "unconstrained_draw")}

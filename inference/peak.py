@@ -1,0 +1,113 @@
+"""Find where a density of the kernel's parameters peaks, and how wide it is there."""
+
+from collections.abc import Callable
+from itertools import product
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from scipy.optimize import minimize
+
+from ..data.arrays import Array
+from ..data.errors import InputError
+from ..models.closed_form import ClosedForm
+from ..models.parameters import REACH
+
+LogDensity: TypeAlias = Callable[[Array], Array]  # points (count, size) to (count,)
+
+WIDEST_SD = 2.0
+
+
+class Peak(NamedTuple):
+    """A normal approximation: points are `point + root @ z`."""
+
+    point: Array
+    root: Array
+
+    @property
+    def widths(self) -> Array:
+        return np.sqrt((self.root**2).sum(1))
+
+
+def posterior_peak(form: ClosedForm) -> Peak:
+    """The posterior's peak, refused if it lies where the model breaks down."""
+    parameters = form.parameters
+    point = maximise(form.log_posterior, parameters.centre)
+    require_positive_definite(form, point[None])
+    if parameters.size == 0:
+        return Peak(point, np.empty((0, 0)))
+    _require_proper(form, point)
+    peak = Peak(point, _root_of_covariance(form.log_posterior, point))
+    require_positive_definite(form, point + 3 * np.vstack([peak.root.T, -peak.root.T]))
+    return peak
+
+
+def maximise(log_density: LogDensity, centre: Array) -> Array:
+    """A coarse search around `centre`, then quasi-Newton steps."""
+    size = len(centre)
+    if size == 0:
+        return centre
+    starts = centre + _search_pattern(size)
+    heights = log_density(starts)
+    best = heights.max()
+    if not np.isfinite(best):
+        return centre
+    step = 1e-4 * np.eye(size)
+
+    def depth_and_slope(point: Array) -> tuple[float, Array]:
+        depths = best - log_density(np.vstack([point, point + step, point - step]))
+        if not np.isfinite(depths).all():
+            return 1e3, np.zeros(size)  # worse than the start, so the line search backs away
+        return depths[0], (depths[1 : size + 1] - depths[size + 1 :]) / 2e-4
+
+    found = minimize(
+        depth_and_slope,
+        starts[heights.argmax()],
+        jac=True,
+        method="L-BFGS-B",
+        bounds=np.column_stack([centre - REACH + 1, centre + REACH - 1]),
+        options={"ftol": 1e-13 * max(1, abs(best)), "gtol": 1e-6},
+    )
+    return np.asarray(found.x)
+
+
+def require_positive_definite(form: ClosedForm, points: Array) -> None:
+    singular = ~np.isfinite(form.log_posterior(points))
+    if singular.any():
+        raise form.singular_subject(form.parameters.values(points[singular][:1]))
+
+
+def _search_pattern(size: int) -> Array:
+    if size == 1:
+        return np.arange(-10.0, 10.5)[:, None]
+    if size == 2:
+        return np.array(list(product(np.arange(-6.0, 4.6, 1.5), repeat=2)))
+    return np.vstack([np.zeros(size), np.random.default_rng(0).uniform(-3, 3, (64, size))])
+
+
+def _root_of_covariance(log_density: LogDensity, point: Array, step: float = 0.02) -> Array:
+    size = len(point)
+    one, other = step * np.eye(size)[:, None], step * np.eye(size)[None, :]
+    corners = point + np.array([one + other, one - other, other - one, -one - other])
+    heights = log_density(corners.reshape(-1, size)).reshape(4, size, size)
+    if not np.isfinite(heights).all():
+        return step * np.eye(size)  # the caller's check then steps into the singular region
+    curvature = (heights[1] + heights[2] - heights[0] - heights[3]) / (2 * step) ** 2
+    precisions, directions = np.linalg.eigh(curvature)
+    return np.asarray(directions / np.sqrt(np.maximum(precisions, WIDEST_SD**-2)))
+
+
+def _require_proper(form: ClosedForm, point: Array) -> None:
+    """A posterior of rho that does not fall away toward 1 has no finite mass."""
+    if "rho" not in form.parameters.shapes:
+        return
+    edges = np.where(np.eye(len(point)), REACH - 3, point)
+    heights = form.log_posterior(np.vstack([point, edges]))
+    near_one = form.parameters.constrain(edges).diagonal() > 1 - 1e-8
+    if (
+        near_one & (heights[1:] > heights[0]) | (form.parameters.constrain(point) > 1 - 1e-8)
+    ).any():
+        raise InputError(
+            "The correlation between targets is driven to 1: within subjects, rows repeat or "
+            "some features never vary. Keep one row for each target, and leave out features "
+            "that describe the subject (exclude=, --exclude)."
+        )

@@ -1,0 +1,197 @@
+"""The density of a new subject's features under each configuration, at weighted nodes."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from ..data.arrays import Array, Batch
+from ..data.cohort import Targets
+from ..models.closed_form import Conditional, log_multigamma, not_positive_definite
+from ..models.kernels import DistanceKernel, Kernel, Values
+from ..models.sums import class_rho
+from .labelings import class_subsets
+from .minors import is_positive_definite, log_minors, log_minors_and_traces, subset_sizes
+
+
+@dataclass(frozen=True)
+class Predictive(ABC):
+    """A mixture over nodes: values of the parameters, with their posterior weights.
+
+    Arrays are (subjects, nodes, ...). Their first axis has length 1 when one posterior serves all
+    subjects; in cross-validation each subject has its own.
+    """
+
+    log_weights: Array
+
+    @property
+    def n_nodes(self) -> int:
+        return int(self.log_weights.shape[1])
+
+    @abstractmethod
+    def log_densities(self, targets: Targets, batch: Batch) -> Array:
+        """(configurations, nodes, subjects), for every configuration in counting order."""
+
+    def take(
+        self, subjects: Array | slice = slice(None), nodes: Array | slice = slice(None)
+    ) -> Self:
+        arrays = {f.name: getattr(self, f.name) for f in fields(self)}
+        parts = {
+            name: (array if len(array) == 1 else array[subjects])[:, nodes]
+            for name, array in arrays.items()
+            if isinstance(array, np.ndarray)
+        }
+        return replace(self, **parts)
+
+
+@dataclass(frozen=True)
+class Separable(Predictive):
+    """Classes are independent, so a configuration's density is a product over classes."""
+
+    kernel: Kernel
+    values: Values  # the kernel's free parameters, each (nodes, ...)
+    mean: Array  # (subjects, nodes, classes, features)
+    whitener: Array  # (subjects, nodes, classes, features, features), lower triangular
+
+    @abstractmethod
+    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
+        """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
+
+    def log_densities(self, targets: Targets, batch: Batch) -> Array:
+        gram = self.gram(targets.features[batch.rows])
+        if isinstance(self.kernel, DistanceKernel):
+            psi, valid = self.correlations(targets, batch)
+            by_subset = np.where(valid, self.subset_densities(gram, psi), -np.inf)
+        else:
+            by_subset = self.subset_densities(gram, None)
+        subsets = class_subsets(len(gram), gram.shape[2])
+        total = by_subset[subsets[0], 0]
+        for c in range(1, len(subsets)):
+            total += by_subset[subsets[c], c]
+        return np.asarray(total)
+
+    def take(
+        self, subjects: Array | slice = slice(None), nodes: Array | slice = slice(None)
+    ) -> Self:
+        values = {name: value[nodes] for name, value in self.values.items()}
+        return replace(super().take(subjects, nodes), values=values)
+
+    def whitened(self, features: Array) -> Array:
+        """From (subjects, n, features) to residuals (n, classes, nodes, features, subjects)."""
+        if len(self.mean) > 1:
+            residuals = features.mT[:, None, None] - self.mean[..., None]
+            return np.ascontiguousarray((self.whitener @ residuals).transpose(4, 2, 1, 3, 0))
+        # One product for all nodes, taken from a point nearby so that an offset costs no digits.
+        origin = self.mean[0, 0, 0]
+        mean, whitener = self.mean[0].swapaxes(0, 1), self.whitener[0].swapaxes(0, 1)
+        shift = whitener @ (origin - mean)[..., None]
+        affine = np.concatenate([whitener, shift], axis=-1).reshape(-1, len(origin) + 1)
+        columns = np.ones((features.shape[1], len(origin) + 1, len(features)))
+        columns[:, :-1] = (features - origin).transpose(1, 2, 0)
+        return np.asarray(affine @ columns).reshape(-1, *mean.shape, len(features))
+
+    def gram(self, features: Array) -> Array:
+        """The lower triangle of E L^-1 E', as (n, n, classes, nodes, subjects)."""
+        white = self.whitened(features)
+        gram = np.zeros((len(white), *white.shape[:3], len(features)))
+        for j, row in enumerate(white):
+            np.einsum("icjfs,cjfs->icjs", white[j:], row, out=gram[j:, j])
+        return gram
+
+    def correlations(self, targets: Targets, batch: Batch) -> tuple[Array, Array]:
+        """Psi as (n, n, classes or 1, nodes, subjects), and where it is positive definite."""
+        kernel, n = self.kernel, batch.rows.shape[1]
+        assert isinstance(kernel, DistanceKernel)
+        coords = targets.coords[batch.rows.T]
+        later, earlier = np.tril_indices(n, -1)
+        values = {
+            name: (value.swapaxes(0, 1) if kernel.per_class else value[None])[:, :, None]
+            for name, value in self.values.items()
+        }
+        gaps = kernel.gaps(coords[later] - coords[earlier])[:, None, None]
+        pairs = kernel.between(gaps, values, np)
+        psi = np.ones((n, n, *pairs.shape[1:]))
+        psi[later, earlier] = psi[earlier, later] = pairs
+        valid = is_positive_definite(psi).all(0)
+        # Far in a tail, such a node only loses its weight.
+        if (lost := (np.exp(self.log_weights.T) * ~valid).sum(0)).max() > 1e-3:
+            raise not_positive_definite(targets.subject_ids[batch.groups[lost.argmax()]], kernel)
+        return np.where(valid, psi, np.eye(n)[..., None, None, None]), valid
+
+    @property
+    def rho(self) -> Array:
+        """(classes or 1, nodes, 1)"""
+        return class_rho(self.kernel, self.values, self.n_nodes).T[..., None]
+
+    def compound(self, n: int) -> Array:
+        return np.where(np.eye(n)[..., None, None, None], 1.0, self.rho)
+
+    @property
+    def log_det_whitener(self) -> Array:
+        """(classes, nodes, subjects)"""
+        return np.asarray(np.log(np.diagonal(self.whitener, axis1=-2, axis2=-1)).sum(-1).T)
+
+
+@dataclass(frozen=True)
+class Student(Separable):
+    """mu and Sigma integrated out (eq. 14). With A = Psi + 11'/R and B = A + E L^-1 E',
+
+    log f(S) = lgamma_m((v+s)/2) - lgamma_m(v/2) - s/2 log|pi L|
+               + (v+s-m)/2 log|A_S| - (v+s)/2 log|B_S|.
+    """
+
+    weight: Array  # R: (subjects, nodes, classes)
+    dof: Array  # v: likewise
+
+    @staticmethod
+    def of(kernel: Kernel, values: Values, log_weights: Array, given: Conditional) -> "Student":
+        if log_weights.ndim == 1:
+            log_weights, given = log_weights[None], Conditional(*(part[None] for part in given))
+        whitener = _invert_triangular(given.root)
+        return Student(log_weights, kernel, values, given.mean, whitener, given.weight, given.dof)
+
+    def size_terms(self, n: int) -> Array:
+        """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
+        m, s, v = self.mean.shape[-1], np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
+        gammas = log_multigamma((v + s) / 2, m)
+        return np.asarray(gammas - gammas[0] + s * (self.log_det_whitener - m / 2 * np.log(np.pi)))
+
+    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
+        n, m, sizes = len(gram), self.mean.shape[-1], subset_sizes(len(gram))
+        s, v = np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
+        a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
+        by_size = self.size_terms(n)
+        if psi is None:  # then |A_S| too depends on the size alone
+            log_a = (s - 1) * np.log1p(-self.rho) + np.log(
+                1 - self.rho + s * (self.rho + 1 / self.weight.T)
+            )
+            by_size += (v + s - m) / 2 * log_a
+        densities = log_minors(gram + a)
+        densities *= (-(v + s) / 2)[sizes]
+        densities += by_size[sizes]
+        if psi is not None:
+            densities += ((v + s - m) / 2)[sizes] * log_minors(a)
+        return densities
+
+
+@dataclass(frozen=True)
+class Normal(Separable):
+    """At draws of mu and Sigma: the matrix normal density of eq. 1."""
+
+    @staticmethod
+    def of(kernel: Kernel, values: Values, mu: Array, sigma: Array) -> "Normal":
+        whitener = _invert_triangular(np.linalg.cholesky(sigma))
+        log_weights = np.full((1, len(mu)), -np.log(len(mu)))
+        return Normal(log_weights, kernel, values, mu[None], whitener[None])
+
+    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
+        n, m = len(gram), self.mean.shape[-1]
+        log_det, squares = log_minors_and_traces(self.compound(n) if psi is None else psi, gram)
+        each = self.log_det_whitener - m / 2 * np.log(2 * np.pi)
+        return np.asarray(subset_sizes(n)[:, None, None, None] * each - (m * log_det + squares) / 2)
+
+
+def _invert_triangular(lower: Array) -> Array:
+    # Transposed, the solver never pivots, so features of very different units stay accurate.
+    return np.ascontiguousarray(np.linalg.inv(lower.mT).mT)

@@ -1,0 +1,51 @@
+"""All that a fitted model needs in order to predict, and all that a saved one restores exactly."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ..data.arrays import Array
+from ..data.cohort import Cohort, Targets
+from ..data.columns import Columns
+from ..data.errors import warn
+from ..data.labels import Index, PerRow
+from .configurations import ConfigurationPosterior, Solver
+from .joint import JointPrediction
+from .label_prior import LabelPrior, PriorSpec
+from .posterior import Posterior
+
+
+@dataclass(frozen=True)
+class Trained:
+    columns: Columns
+    classes: Index
+    class_counts: Array
+    n_subjects: int
+    posterior: Posterior
+    seed: int
+
+    @staticmethod
+    def of(cohort: Cohort, posterior: Posterior, seed: int) -> "Trained":
+        return Trained(
+            cohort.columns, cohort.classes, cohort.class_counts, cohort.n_subjects, posterior, seed
+        )
+
+    def predict(
+        self,
+        table: pd.DataFrame,
+        prior: PriorSpec = None,
+        known: "PerRow | None" = None,
+        positive: object = None,
+    ) -> JointPrediction:
+        targets = Targets.read(table, self.columns)
+        rates = self.class_counts / self.class_counts.sum()
+        label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
+        jobs = Solver(self.posterior, targets, label_prior, self.seed).jobs()
+        found = ConfigurationPosterior(targets, self.classes, jobs)
+        if (far := found.far).any():
+            warn(
+                f"{far.sum()} of {len(far)} targets are far from every class (the first is row "
+                f"{table.index[int(far.argmax())]}), so their subjects' probabilities mean little; "
+                "they are marked `far`. Check that their units are those of the training table."
+            )
+        return JointPrediction(found)
