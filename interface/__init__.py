@@ -1,3 +1,9 @@
-from cotarget.data.errors import CotargetWarning, InputError
+"""Bayesian classification of correlated targets, after Wang et al. (2015).
 
-__all__ = ["CotargetWarning", "InputError"]
+The public names are listed in `__init__.pyi`, and imported on first use, so that predicting never
+waits for PyMC.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

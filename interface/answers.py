@@ -1,0 +1,67 @@
+"""A joint prediction as the flat tables that the command line writes."""
+
+from typing import Any
+
+import pandas as pd
+
+from cotarget.data.errors import listing, warn
+from cotarget.data.labels import Series
+from cotarget.inference.joint import JointPrediction
+
+
+def by_target(
+    rows: pd.DataFrame, joint: JointPrediction, decision: Series, drops: "Series | None" = None
+) -> pd.DataFrame:
+    added = joint.probabilities.add_prefix("p_").assign(decision=decision)
+    if drops is not None:
+        added["value_of_verifying"] = drops
+    if not joint.exact.all():
+        added["mc_error"] = joint.error
+    if joint.far.any():
+        added["far"] = joint.far
+    return beside(rows, added)
+
+
+def beside(rows: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
+    """The input's columns, then the results. An input column of a result's name is kept too."""
+    renamed = {}
+    for name in rows.columns.intersection(added.columns):
+        renamed[name] = f"input_{name}"
+        while renamed[name] in rows.columns:
+            renamed[name] = f"input_{renamed[name]}"
+    if renamed:
+        warn(f"The table's own {listing(renamed)} now stands as {listing(renamed.values())}.")
+    return pd.concat([rows.rename(columns=renamed), added], axis=1)
+
+
+def by_subject(
+    joint: JointPrediction, decision: Series, costs: dict[str, Any], drops: "Series | None"
+) -> pd.DataFrame:
+    subjects = joint.subjects
+    best = joint.configurations(top=1).set_index("subject")
+    table = pd.DataFrame(
+        {
+            "targets": subjects.groupby(subjects, sort=False).size(),
+            "most_probable": best["labels"].map(_joined),
+            "p_most_probable": best["probability"],
+            "configurations_for_95": joint.credible_set().groupby("subject", sort=False).size(),
+            "expected_loss": joint.expected_loss(decision, **costs),
+        }
+    )
+    if drops is not None:
+        table["verify_row"] = drops.groupby(subjects, sort=False).idxmax()
+    if costs["positive"] is not None:
+        table["p_any_positive"] = joint.any_positive(costs["positive"])
+        table = table.join(joint.count_distribution(costs["positive"]).add_prefix("p_count_"))
+    return table.rename_axis("subject").reset_index()
+
+
+def ranked(joint: JointPrediction, top: int, level: float | None) -> pd.DataFrame:
+    table = joint.configurations(top=top) if level is None else joint.credible_set(level=level)
+    of_subject = table.groupby("subject", sort=False)["probability"]
+    table.insert(1, "rank", of_subject.cumcount() + 1)
+    return table.assign(labels=table["labels"].map(_joined), cumulative=of_subject.cumsum())
+
+
+def _joined(labels: tuple[object, ...]) -> str:
+    return " | ".join(map(str, labels))

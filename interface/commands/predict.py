@@ -1,0 +1,113 @@
+"""`cotarget predict`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cotarget.data.errors import InputError
+
+from .. import options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@click.command()
+@click.argument("model", type=options.FILE)
+@click.argument("table", type=options.FILE)
+@click.option("--out", type=options.FILE, help="[default: CSV on standard output]")
+@options.positive
+@click.option("--alpha", type=float, help="The cost of a miss; a false alarm costs 1 - alpha.")
+@click.option("--loss", type=options.FILE, help="A table of costs: column `truth`, then decisions.")
+@click.option("--loss-function", metavar="NAME", help="The plugin's loss(truth, decision).")
+@click.option("--miss-all", default=0.0, help="An extra cost for finding no positive target.")
+@click.option("--map", "use_map", is_flag=True, help="Decide on the most probable configuration.")
+@click.option(
+    "--prior",
+    metavar="COLUMN|A=P,B=P",
+    help="A column with each target's prior of the positive class, or a rate or column by class.",
+)
+@click.option("--prior-function", metavar="NAME", help="The plugin's weight(configuration).")
+@click.option("--known", metavar="COLUMN", help="Labels that are known; blank elsewhere.")
+@click.option("--verify", is_flag=True, help="Add the drop in risk from learning each label.")
+@click.option("--subjects", type=options.FILE, help="Write a summary of each subject here.")
+@click.option("--configurations", type=options.FILE, help="Write the likeliest ones here.")
+@click.option("--top", default=10, show_default=True, help="How many of them for each subject.")
+@click.option("--level", type=float, help="Instead, the fewest that hold this probability.")
+@options.reading
+@options.plugin
+def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
+    """Classify the targets in TABLE with a saved MODEL.
+
+    Writes the rows of TABLE in their order, with p_<class> columns and a decision.
+    """
+    from cotarget import answers
+    from cotarget.data.reading import read_rows
+    from cotarget.data.writing import write_table
+    from cotarget.inference.losses import Loss
+    from cotarget.inference.storage import load
+
+    outputs = [given["subjects"], given["configurations"], out]
+    options.check_outputs(outputs, [model, table, given["loss"]])
+    trained = load(model).trained_
+    costs = {name: given[name] for name in ("alpha", "positive", "miss_all")}
+    costs["loss"] = _either(given, "loss", _read_loss)
+    Loss.read(trained.classes, **costs)  # so that a wrong option is refused before any work
+    prior = _either(given, "prior", _parse_prior)
+
+    columns = trained.columns
+    rows = read_rows(
+        table,
+        text=[columns.subject, "label", *filter(None, [given["known"]])],
+        required=[columns.subject, *columns.features, *columns.coords],
+        decimal=given["decimal"],
+        sheet=given["sheet"],
+    )
+    with options.naming(table):
+        joint = trained.predict(rows, prior, given["known"], given["positive"])
+    decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
+    drops = joint.value_of_verifying(**costs) if given["verify"] else None
+    tables = [
+        given["subjects"] and answers.by_subject(joint, decision, costs, drops),
+        given["configurations"] and answers.ranked(joint, given["top"], given["level"]),
+        answers.by_target(rows, joint, decision, drops),
+    ]
+    for result, path in zip(tables, outputs, strict=True):
+        if result is not None:
+            write_table(result, path)
+
+
+def _either(given: dict[str, Any], option: str, parse: Any) -> Any:
+    """The value of an option that can also be given as a function of the plugin."""
+    name = given[f"{option}_function"]
+    if name is None:
+        return None if given[option] is None else parse(given[option])
+    if given[option] is not None:
+        raise InputError(f"Give --{option} or --{option}-function, not both.")
+    if not callable(given["plugin"].get(name)):
+        raise InputError(f"--{option}-function needs a --plugin file that defines {name}().")
+    return given["plugin"][name]
+
+
+def _read_loss(path: Path) -> "pd.DataFrame":
+    from cotarget.data.columns import find
+    from cotarget.data.reading import read_rows
+
+    costs = read_rows(path, text=["truth"], required=["truth"])
+    return costs.set_index(find(costs, "truth"))
+
+
+def _parse_prior(text: str) -> str | dict[str, float | str]:
+    if "=" not in text:
+        return text
+    prior: dict[str, float | str] = {}
+    for item in options.split(text):
+        name, _, value = (part.strip() for part in item.rpartition("="))
+        if not name or name in prior:
+            raise InputError(f"Write --prior like tumor=0.3,normal=0.7, each class once: {text!r}.")
+        try:
+            prior[name] = float(value)
+        except ValueError:
+            prior[name] = value
+    return prior

@@ -1,0 +1,129 @@
+"""Options that several commands share, and what they turn into."""
+
+import csv
+import runpy
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cotarget.data.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from cotarget.inference.classifier import JointClassifier
+
+Command = Callable[..., Any]
+FILE = click.Path(path_type=Path)
+
+
+def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def split(text: str) -> list[str]:
+    """Items between commas; quotes protect one that has a comma of its own."""
+    items = next(csv.reader([text], skipinitialspace=True), [])
+    return [item.strip() for item in items if item.strip()]
+
+
+def names(flag: str, help_text: str, metavar: str = "A,B") -> Callable[[Command], Command]:
+    def gather(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> list[str] | None:
+        return [item for text in given for item in split(text)] if given else None
+
+    return click.option(flag, multiple=True, metavar=metavar, callback=gather, help=help_text)
+
+
+def _run_plugin(_: click.Context, __: click.Parameter, path: Path | None) -> dict[str, Any]:
+    return {} if path is None else runpy.run_path(str(path))
+
+
+reading = together(
+    click.option("--decimal", type=click.Choice([".", ","]), help="The mark, if it is ambiguous."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+)
+
+plugin = click.option(
+    "--plugin",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    callback=_run_plugin,
+    help="A Python file to run first, which defines your own kernels or functions.",
+)
+
+columns = together(
+    click.option("--subject", default="subject", metavar="COLUMN", help="[default: subject]"),
+    click.option("--label", default="label", metavar="COLUMN", help="[default: label]"),
+    names("--features", "Names or globs.  [default: the columns of numbers but x, y and z]"),
+    names("--exclude", "Names or globs to leave out of the features."),
+    names("--log", "Features to take logarithms of."),
+    names("--coords", "For a kernel of distance.  [default: x, y, z, where they exist]", "X,Y,Z"),
+    names("--classes", "The classes to keep; rows of others are left out."),
+)
+
+KERNEL_HELP = (
+    "independent, compound, exponential, gaussian, power, spherical, circular or matern, perhaps "
+    "with settings: 'exponential(scale=(0, 120), nugget=0)'."
+)
+METHODS = click.Choice(["nuts", "quadrature", "empirical"], case_sensitive=False)
+
+sampling = together(
+    click.option("--draws", default=1000, show_default=True, help="Draws in each of four chains."),
+    click.option("--tune", default=400, show_default=True, help="Steps to tune each chain."),
+    click.option("--target-accept", type=float, help="Nearer 1, NUTS takes smaller steps."),
+    click.option("--seed", default=0, show_default=True, type=click.IntRange(0)),
+)
+
+positive = click.option("--positive", metavar="CLASS", help="The class that is to be detected.")
+
+
+def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFrame":
+    from cotarget.data.reading import read_rows
+
+    required = [given["subject"], given["label"], *also]
+    return read_rows(
+        path, text=required, required=required, decimal=given["decimal"], sheet=given["sheet"]
+    )
+
+
+def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":
+    from cotarget.inference.classifier import JointClassifier
+    from cotarget.inference.draws import Sampling
+    from cotarget.models.notation import as_kernel
+
+    Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
+    shared = ["subject", "features", "exclude", "log", "coords", "classes"]
+    shared += ["draws", "tune", "target_accept"]
+    return JointClassifier(
+        **{name: given[name] for name in shared},
+        kernel=as_kernel(kernel),
+        method=method,
+        random_state=given["seed"],
+    )
+
+
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
+    """Refuse, before any work, tables that could not be written or would replace one another."""
+    from cotarget.data.writing import check_destination
+
+    paths = [path for path in outputs if path is not None]
+    for path in paths:
+        check_destination(path, inputs=[given for given in inputs if given], table=True)
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("Two of the outputs are the same file. Give each its own name.")
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which file an error is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
