@@ -1,0 +1,146 @@
+"""The usual classifiers, which take targets one at a time, with subjects held out.
+
+Each gives probabilities (targets, classes). `folds` are arrays of subject numbers that cover the
+cohort once; by default each subject is a fold. The paper's BDA is the `Independent` kernel.
+"""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from ..data.arrays import Array, batches_by_size, chunks, log_sum_exp
+from ..data.checks import COLLINEAR_BELOW
+from ..data.cohort import Cohort
+from ..data.errors import InputError
+
+SubjectFolds: TypeAlias = Sequence[Array] | None
+
+# Logistic regression needs a fit for each fold, so more folds than these are merged into fewer.
+MOST_LOGISTIC_FOLDS = 100
+MERGED_FOLDS = 20
+
+
+def lda(cohort: Cohort, folds: SubjectFolds = None) -> Array:
+    """As `lda` of R's MASS: one covariance, with divisor n - K, and the fold's class rates."""
+    return _discriminant(cohort, folds, pooled=True)
+
+
+def qda(cohort: Cohort, folds: SubjectFolds = None) -> Array:
+    """As `qda` of R's MASS: each class's covariance, with divisor n - 1, and the fold's rates."""
+    return _discriminant(cohort, folds, pooled=False)
+
+
+def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) -> Array:
+    """Logistic regression on features that are standardised in each fold.
+
+    The default is scikit-learn's mild penalty, as small tables are often separable and then have
+    no estimate; `ridge=0` is R's `glm`.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    fold_of_row = fold_numbers(cohort, folds)
+    if fold_of_row.max() >= MOST_LOGISTIC_FOLDS:
+        fold_of_row %= MERGED_FOLDS
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
+    # The features' unit sets the penalty, whose own option changes name between releases.
+    unit = np.sqrt(max(ridge, 1e-6))
+    probabilities = np.zeros((len(fold_of_row), cohort.n_classes))
+    for fold in range(fold_of_row.max() + 1):
+        out = fold_of_row == fold
+        _require_every_class(np.bincount(cohort.labels[~out], minlength=cohort.n_classes))
+        features = StandardScaler().fit(cohort.features[~out]).transform(cohort.features) / unit
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            model.fit(features[~out], cohort.labels[~out])
+        probabilities[out] = model.predict_proba(features[out])
+    return probabilities
+
+
+def fold_numbers(cohort: Cohort, folds: SubjectFolds) -> Array:
+    """The fold of each target."""
+    of_subject = np.arange(cohort.n_subjects)
+    if folds is not None:
+        of_subject[np.concatenate(folds)] = np.repeat(range(len(folds)), list(map(len, folds)))
+    return np.asarray(of_subject[cohort.subjects])
+
+
+def _discriminant(cohort: Cohort, folds: SubjectFolds, *, pooled: bool) -> Array:
+    # Medians, because a wild value would drag a mean away from the fold that leaves it out.
+    classes = range(cohort.n_classes)
+    centres = np.array([np.median(cohort.features[cohort.labels == c], axis=0) for c in classes])
+    scores = np.empty((len(cohort.labels), cohort.n_classes))
+    for rows, fold_of_row, gram in _training_sums(cohort, fold_numbers(cohort, folds), centres):
+        counts = gram[..., 0, 0]
+        _require_every_class(counts)
+        means = gram[..., 0, 1:] / counts[..., None]
+        scatter, dof = gram[..., 1:, 1:] - gram[..., 1:, :1] * means[..., None, :], counts - 1
+        if pooled:
+            scatter, dof = scatter.sum(1, keepdims=True), dof.sum(1, keepdims=True)
+        root = _root(scatter, dof)
+        whitener = np.linalg.inv(root).mT
+        constant = np.log(counts) - np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
+        for of_size, members in batches_by_size(fold_of_row):
+            gaps = cohort.features[rows[members]][:, None] - (centres + means[of_size])[:, :, None]
+            squares = ((gaps @ whitener[of_size]) ** 2).sum(-1)
+            scores[rows[members]] = constant[of_size, None] - squares.mT / 2
+    return np.asarray(np.exp(scores - log_sum_exp(scores)[:, None]))
+
+
+def _training_sums(
+    cohort: Cohort, fold_of_row: Array, centres: Array
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For runs of folds: their rows, each row's fold in the run, and sums of all other rows.
+
+    The sums are the cross products of [1, features - centre], as (folds, classes, m + 1, m + 1).
+    """
+    k, width = cohort.n_classes, cohort.n_features + 1
+    z = np.column_stack([np.ones(len(fold_of_row)), cohort.features - centres[cohort.labels]])
+
+    def sums(rows: Array, groups: Array) -> Array:
+        gram = np.zeros(((groups.max() + 1) * k, width, width))
+        for blocks, members in batches_by_size(groups * k + cohort.labels[rows]):
+            values = z[rows[members]]
+            gram[blocks] = values.mT @ values
+        return gram.reshape(-1, k, width, width)
+
+    order = np.argsort(fold_of_row, kind="stable")
+    runs = list(chunks(fold_of_row.max() + 1, cells_each=k * width**2, budget=1 << 20))
+    outside = np.zeros(1)
+    if len(runs) > 1:
+        outside = _all_but_each(sums(np.arange(len(z)), fold_of_row // runs[0].stop))
+    starts = np.searchsorted(fold_of_row[order], [run.start for run in runs])
+    for run, rows, others in zip(runs, np.split(order, starts[1:]), outside, strict=True):
+        within = fold_of_row[rows] - run.start
+        yield rows, within, others + _all_but_each(sums(rows, within))
+
+
+def _all_but_each(parts: Array) -> Array:
+    """Those before plus those after: subtracting from the total would lose digits to an outlier."""
+    others = np.zeros_like(parts)
+    others[1:] = parts[:-1].cumsum(0)
+    others[:-1] += parts[:0:-1].cumsum(0)[::-1]
+    return others
+
+
+def _root(scatter: Array, dof: Array) -> Array:
+    """The Cholesky factors of the covariances."""
+    if (dof >= scatter.shape[-1]).all():
+        try:
+            root = np.linalg.cholesky(scatter)
+        except np.linalg.LinAlgError:
+            root = np.zeros_like(scatter)
+        unexplained, variance = (np.diagonal(a, axis1=-2, axis2=-1) for a in (root**2, scatter))
+        if (unexplained > COLLINEAR_BELOW * np.abs(variance)).all():
+            return np.asarray(root / np.sqrt(dof)[..., None, None])
+    raise InputError(
+        "A fold's covariance is singular: it has too few targets, or collinear features. "
+        "Name fewer features (features=, --features)."
+    )
+
+
+def _require_every_class(counts: Array) -> None:
+    if not counts.all():
+        raise InputError("A fold holds out every target of a class. Use more folds (cv=, --folds).")
