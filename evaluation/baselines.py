@@ -1,7 +1,8 @@
 """The usual classifiers, which take targets one at a time, with subjects held out.
 
-Each gives probabilities (targets, classes). `folds` are arrays of subject numbers that cover the
-cohort once; by default each subject is a fold. The paper's BDA is the `Independent` kernel.
+Each gives probabilities (targets, classes). `folds` are disjoint arrays of subject numbers; by
+default each subject is a fold. A subject in no fold is only trained on, and gets NaN. The paper's
+BDA is the `Independent` kernel.
 """
 
 import warnings
@@ -44,11 +45,11 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
 
     fold_of_row = fold_numbers(cohort, folds)
     if fold_of_row.max() >= MOST_LOGISTIC_FOLDS:
-        fold_of_row %= MERGED_FOLDS
+        fold_of_row[fold_of_row >= 0] %= MERGED_FOLDS
     model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
     # The features' unit sets the penalty, whose own option changes name between releases.
     unit = np.sqrt(max(ridge, 1e-6))
-    probabilities = np.zeros((len(fold_of_row), cohort.n_classes))
+    probabilities = np.full((len(fold_of_row), cohort.n_classes), np.nan)
     for fold in range(fold_of_row.max() + 1):
         out = fold_of_row == fold
         _require_every_class(np.bincount(cohort.labels[~out], minlength=cohort.n_classes))
@@ -60,10 +61,11 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
 
 
 def fold_numbers(cohort: Cohort, folds: SubjectFolds) -> Array:
-    """The fold of each target."""
-    of_subject = np.arange(cohort.n_subjects)
-    if folds is not None:
-        of_subject[np.concatenate(folds)] = np.repeat(range(len(folds)), list(map(len, folds)))
+    """The fold of each target, or -1."""
+    if folds is None:
+        return cohort.subjects.copy()
+    of_subject = np.full(cohort.n_subjects, -1)
+    of_subject[np.concatenate(folds)] = np.repeat(range(len(folds)), list(map(len, folds)))
     return np.asarray(of_subject[cohort.subjects])
 
 
@@ -71,7 +73,7 @@ def _discriminant(cohort: Cohort, folds: SubjectFolds, *, pooled: bool) -> Array
     # Medians, because a wild value would drag a mean away from the fold that leaves it out.
     classes = range(cohort.n_classes)
     centres = np.array([np.median(cohort.features[cohort.labels == c], axis=0) for c in classes])
-    scores = np.empty((len(cohort.labels), cohort.n_classes))
+    scores = np.full((len(cohort.labels), cohort.n_classes), np.nan)
     for rows, fold_of_row, gram in _training_sums(cohort, fold_numbers(cohort, folds), centres):
         counts = gram[..., 0, 0]
         _require_every_class(counts)
@@ -108,11 +110,10 @@ def _training_sums(
 
     order = np.argsort(fold_of_row, kind="stable")
     runs = list(chunks(fold_of_row.max() + 1, cells_each=k * width**2, budget=1 << 20))
-    outside = np.zeros(1)
-    if len(runs) > 1:
-        outside = _all_but_each(sums(np.arange(len(z)), fold_of_row // runs[0].stop))
-    starts = np.searchsorted(fold_of_row[order], [run.start for run in runs])
-    for run, rows, others in zip(runs, np.split(order, starts[1:]), outside, strict=True):
+    # The rows in no fold come first, as a run that is never held out.
+    outside = _all_but_each(sums(np.arange(len(z)), fold_of_row // runs[0].stop + 1))[1:]
+    members = np.split(order, np.searchsorted(fold_of_row[order], [run.start for run in runs]))[1:]
+    for run, rows, others in zip(runs, members, outside, strict=True):
         within = fold_of_row[rows] - run.start
         yield rows, within, others + _all_but_each(sums(rows, within))
 

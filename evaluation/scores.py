@@ -4,7 +4,6 @@ Labels, decisions and `positive` are class numbers; probabilities are (targets, 
 that the labels do not define, such as the true positive rate without positives, is NaN.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,9 @@ import numpy as np
 from ..data.arrays import Array, chunks
 
 SMALLEST_PROBABILITY = 1e-6  # in the log loss, which one sure mistake would make infinite
-HIGHER_IS_BETTER = ("tpr", "auc", "sensitivity", "specificity")
+
+# More units than these are resampled in random bundles, whose totals vary just as much.
+MOST_UNITS = 2000
 
 
 class Resamples(NamedTuple):
@@ -26,14 +27,13 @@ class Resamples(NamedTuple):
         return Resamples(np.zeros(n_targets, int), np.ones((1, 1)))
 
     @staticmethod
-    def draw(units: Array, count: int, seed: int) -> Iterator["Resamples"]:
-        """`count` bootstrap resamples in all, as many at a time as suit the memory."""
-        rng, n = np.random.default_rng(seed), units.max() + 1
-        for run in chunks(count, cells_each=len(units)):
-            width = run.stop - run.start
-            cells = rng.integers(n, size=(width, n)) * width + np.arange(width)[:, None]
-            counts = np.bincount(cells.ravel(), minlength=n * width).reshape(n, width)
-            yield Resamples(units, counts.astype(float))
+    def draw(units: Array, count: int, seed: int) -> "Resamples":
+        rng = np.random.default_rng(seed)
+        n = min(units.max() + 1, MOST_UNITS)
+        bundles = rng.permutation(units.max() + 1) % n
+        cells = rng.integers(n, size=(n, count)) * count + np.arange(count)
+        counts = np.bincount(cells.ravel(), minlength=n * count).reshape(n, count)
+        return Resamples(bundles[units], counts.astype(float))
 
     def total(self, values: Array) -> Array:
         return np.asarray(np.bincount(self.units, values, len(self.counts)) @ self.counts)
@@ -108,11 +108,16 @@ class _Ranking(NamedTuple):
     def auc(self, resamples: Resamples) -> Array:
         """The share of pairs of a positive and a negative that are in order; a tie counts half."""
         units, counts = resamples
-        passed = np.zeros((len(self.negatives) + 1, counts.shape[1]))
-        np.cumsum(counts[units[self.negatives]], axis=0, out=passed[1:])
-        weights = counts[units[self.positives]]
-        in_order = np.einsum("tr,tr->r", weights, passed[self.below] + passed[self.not_above]) / 2
-        return _ratio(in_order, weights.sum(0) * passed[-1])
+        of_positives, of_negatives = units[self.positives], units[self.negatives]
+        in_order, pairs = np.empty((2, counts.shape[1]))
+        for run in chunks(counts.shape[1], cells_each=len(units)):
+            some = np.ascontiguousarray(counts[:, run])
+            passed = np.zeros((len(of_negatives) + 1, some.shape[1]))
+            np.cumsum(some[of_negatives], axis=0, out=passed[1:])
+            weights, twice_below = some[of_positives], passed[self.below] + passed[self.not_above]
+            in_order[run] = np.einsum("tr,tr->r", weights, twice_below) / 2
+            pairs[run] = weights.sum(0) * passed[-1]
+        return _ratio(in_order, pairs)
 
 
 def _odds(probabilities: Array, c: int) -> Array:

@@ -31,8 +31,7 @@ def refitted(cohort, pooled):
 @pytest.mark.parametrize("name", ["lda", "qda"])
 def test_discriminant_analysis_is_that_of_mass(train, new, expected, name):
     cohort = ct.Cohort.from_table(pd.concat([train, new.assign(label="a", subject="new")]))
-    folds = np.split(np.arange(17), [8, 16])
-    found = getattr(baselines, name)(cohort, folds)[len(train) :, 1]
+    found = getattr(baselines, name)(cohort, [np.array([16])])[len(train) :, 1]
     assert found == pytest.approx(expected["R MASS, default settings"][f"{name}_p_b"], abs=1e-8)
 
 

@@ -38,12 +38,12 @@ def test_without_a_positive_class_every_class_counts():
 def test_a_resample_scores_as_the_table_with_its_subjects_repeated():
     labels, p = predictions(3)
     units = np.arange(len(labels)) % 20
-    (resamples,) = Resamples.draw(units, 5, seed=0)
+    resamples = Resamples.draw(units, 5, seed=0)
     assert (resamples.counts.sum(0) == 20).all()
     found = decision_scores(labels, p.argmax(1), 1, resamples)
     found |= ProbabilityScores(labels, p, 1).of(resamples)
     for number, counts in enumerate(resamples.counts.T.astype(int)):
-        rows = np.repeat(np.arange(len(labels)), counts[units])
+        rows = np.repeat(np.arange(len(labels)), counts[resamples.units])
         one = {name: values[number] for name, values in found.items()}
         assert one == pytest.approx(score(labels[rows], p[rows], 1))
 
@@ -54,3 +54,12 @@ def test_sure_predictions_and_absent_classes():
     assert found["log_loss"] == pytest.approx(-np.log(1e-6) / 2)
     rounded_to_one = np.array([[1e-20, 1.0], [1e-30, 1.0]])
     assert score(np.array([0, 1]), rounded_to_one, positive=1)["auc"] == 1
+
+
+@pytest.mark.parametrize("n", [300, 30_000])
+def test_resamples_have_the_variance_of_a_mean_over_subjects(n):
+    of_subject = np.random.default_rng(0).standard_normal(n)
+    units = np.repeat(np.arange(n), 4)
+    means = Resamples.draw(units, 1000, seed=0).mean(of_subject[units])
+    # 1,000 resamples and 2,000 bundles leave a relative error of 0.03.
+    assert means.std() == pytest.approx(of_subject.std() / np.sqrt(n), rel=0.1)
