@@ -19,12 +19,17 @@ LOG_LIKELIHOOD_CELLS = 2_000_000
 FACTORISING_WORK = 2e10
 FEWEST_DRAWS = 100
 
+# ArviZ sizes the Pareto tail by the posterior's effective draws over the log likelihood's draws,
+# and `loo` fails where that ratio leaves the tail fewer than five.
+MOST_THINNING = 10
+
 
 def build_idata(
     cohort: Cohort, kernel: Kernel, draws: Draws, form: ClosedForm | None, rng: np.random.Generator
 ) -> xr.DataTree:
     """Draws of the kernel's parameters, mu and Sigma, with the log likelihood of each subject."""
-    most = SIGMA_CELLS // (cohort.n_classes * cohort.n_features**2)
+    scored = max(LOG_LIKELIHOOD_CELLS // cohort.n_subjects, FEWEST_DRAWS)
+    most = min(SIGMA_CELLS // (cohort.n_classes * cohort.n_features**2), MOST_THINNING * scored)
     if isinstance(kernel, DistanceKernel) and not _is_constant(draws):
         sizes = cohort.block_sizes.astype(float)
         work = (sizes**3 / 6 + sizes * (100 + cohort.n_features**2)).sum()
@@ -39,7 +44,7 @@ def build_idata(
     if draws.statistics:
         groups["sample_stats"] = _dataset(draws.statistics, dict.fromkeys(draws.statistics, ()))
 
-    few = draws.thinned(max(LOG_LIKELIHOOD_CELLS // cohort.n_subjects, FEWEST_DRAWS))
+    few = draws.thinned(scored)
     flat = few.flat
     pointwise = log_likelihood_by_subject(
         cohort, kernel, {name: flat[name] for name in kernel.free}, flat["mu"], flat["Sigma"]
