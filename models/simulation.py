@@ -66,13 +66,18 @@ def _named(mu: Array) -> pd.DataFrame:
     return pd.DataFrame(mu, classes, [f"f{number + 1}" for number in range(mu.shape[1])])
 
 
-def _psi_root(kernel: Kernel, values: Values, coords: Array) -> Array:
+def correlation_matrices(kernel: Kernel, values: Values, coords: Array) -> Array:
+    """Psi for blocks at `coords` (blocks, targets, axes); one for all, if it ignores distance."""
     if isinstance(kernel, DistanceKernel):
         pairs = kernel.between(kernel.gaps(coords[:, :, None] - coords[:, None]), values, np)
     else:
         pairs = common_correlation(kernel, values)
+    return np.where(np.eye(coords.shape[1]), 1.0, pairs)
+
+
+def _psi_root(kernel: Kernel, values: Values, coords: Array) -> Array:
     try:
-        return np.linalg.cholesky(np.where(np.eye(coords.shape[1]), 1.0, pairs))
+        return np.linalg.cholesky(correlation_matrices(kernel, values, coords))
     except np.linalg.LinAlgError:
         raise InputError(
             f"The kernel {kernel} is not positive definite here; add a nugget."

@@ -1,0 +1,125 @@
+"""All the checks of a model on a table."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...data.checks import check_covariances
+from ...data.cohort import Cohort
+from ...data.errors import InputError
+from ...data.labels import PerRow
+from ...inference.classifier import JointClassifier, as_seed
+from ...inference.peak import posterior_peak
+from ...models.closed_form import ClosedForm
+from ...models.conjugate import Conjugate
+from ...models.kernels import Kernel
+from ...models.specification import Specification
+from . import outliers, ties
+from .classes import check_classes_independent
+from .correlations import Table1
+from .finding import Finding
+from .prevalence import check_prevalence
+from .resampling import Resampler
+from .residuals import residuals_at
+from .separability import check_separability
+
+WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Checks:
+    """One `Finding` for each check, by name, and the tables behind them.
+
+    `targets` has the index of the table, `subjects` the subject ids, and `features` their names.
+    """
+
+    findings: dict[str, Finding]
+    table_1: Table1
+    targets: pd.DataFrame
+    subjects: pd.DataFrame
+    features: pd.DataFrame
+    kernel: Kernel
+    level: float
+
+    def __getitem__(self, name: str) -> Finding:
+        return self.findings[name]
+
+    @property
+    def flagged(self) -> list[str]:
+        return [name for name, finding in self.findings.items() if finding.verdict == "flagged"]
+
+    def to_frame(self) -> pd.DataFrame:
+        rows = [asdict(finding) for finding in self.findings.values()]
+        return pd.DataFrame(rows, pd.Index(self.findings, name="check"))
+
+    def __repr__(self) -> str:
+        lines = [
+            f"{len(self.flagged)} of {len(self.findings)} checks flagged at level {self.level:g}: "
+            f"{self.kernel} kernel, {len(self.targets)} targets in {len(self.subjects)} subjects"
+        ]
+        for name, finding in self.findings.items():
+            verdict = finding.verdict.upper() if finding.advice else finding.verdict
+            lines += ["", f"{name.capitalize()}: {verdict}{_p_text(finding.p_value)}"]
+            for text in (finding.figure, finding.advice and f"Next: {finding.advice}"):
+                lines += textwrap.wrap(text, WIDTH, initial_indent="  ", subsequent_indent="  ")
+        return "\n".join(lines)
+
+
+def check(
+    model: JointClassifier,
+    X: pd.DataFrame,
+    y: PerRow = "label",
+    *,
+    level: float = 0.01,
+    resamples: int = 999,
+    seed: Any = 0,
+) -> Checks:
+    """Check what `model` assumes against a labelled table.
+
+    Only the model's settings are read, so it need not be fitted: the kernel's parameters are set
+    to their posterior mode on this table. Five checks are tests at `level`, so that by default
+    about 1 in 20 tables from the model itself has some check flagged.
+    """
+    if not isinstance(model, JointClassifier):
+        raise InputError(f"Expected a JointClassifier to check, not {type(model).__name__}.")
+    if not 0 < level < 1:
+        raise InputError(f"level must lie strictly between 0 and 1, not {level}.")
+    if not isinstance(resamples, Integral) or (resamples + 1) * level < 1:
+        raise InputError(
+            f"A test at level {level:g} needs a whole number of resamples from "
+            f"{np.ceil(1 / level) - 1:.0f} up (resamples=, --resamples), not {resamples!r}."
+        )
+    resampler = Resampler(level, resamples, np.random.default_rng(as_seed(seed)))
+    return check_cohort(model.cohort(X, y), model.specification(), resampler)
+
+
+def check_cohort(cohort: Cohort, specification: Specification, resampler: Resampler) -> Checks:
+    kernel, prior = specification.kernel, specification.covariance_prior
+    # The prior only steers the kernel's parameters here, so the paper's can stand in for any.
+    prior = prior if isinstance(prior, Conjugate) else Conjugate()
+    Specification(kernel, prior).check("empirical", cohort)
+    check_covariances(cohort)
+    form = ClosedForm(cohort, kernel, prior)
+    residuals, table = residuals_at(form, posterior_peak(form).point), Table1.of(cohort)
+    targets = outliers.marked(outliers.target_table(cohort, residuals), resampler.level)
+    subjects = outliers.marked(outliers.subject_table(cohort, residuals), resampler.level)
+    features = ties.feature_table(cohort)
+    findings = {
+        "separability": check_separability(residuals, table, resampler),
+        "independent classes": check_classes_independent(cohort, residuals, table, resampler),
+        "outlying subjects": outliers.check_subjects(subjects),
+        "outlying targets": outliers.check_targets(cohort, targets),
+        "ties and ceilings": ties.check_ties(features),
+        "prevalence by size": check_prevalence(cohort, resampler),
+    }
+    return Checks(findings, table, targets, subjects, features, kernel, resampler.level)
+
+
+def _p_text(p_value: float) -> str:
+    if np.isnan(p_value):
+        return ""
+    return " (p < 1e-06)" if p_value < 1e-6 else f" (p = {p_value:.2g})"
