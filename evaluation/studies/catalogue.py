@@ -1,0 +1,127 @@
+"""The studies by name, with the scenarios that each runs unless told otherwise."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ...data.errors import InputError, listing
+from ...inference.classifier import as_seed
+from ...models.liver import DESIGNS, LARGEST_SEPARATION
+from . import calibration, paper, power
+from .replicates import Study
+
+STUDIES = {
+    "table3": Study(
+        "Table 3: subsamples of the simulated liver table, leaving out one patient at a time",
+        paper.subsample,
+        {"subjects": (10,)},
+    ),
+    "figure3": Study(
+        "Figure 3: simulated cohorts, by the separation of the classes and the correlation",
+        paper.separation_and_correlation,
+        {
+            "design": ("a", "b"),
+            "subjects": (16, 50),
+            "delta": (0.0, 0.5, 1.0),
+            "rho": (0.0, 0.4, 0.8),
+        },
+    ),
+    "misspecification": Study(
+        "The compound kernel on simulated cohorts whose correlation decays exponentially",
+        paper.misspecified,
+        {"design": ("a",), "subjects": (16,), "delta": (1.0,), "correlation": (0.2, 0.5, 0.8)},
+    ),
+    "checks": Study(
+        "The size and power of the checks: how often each flags a simulated cohort",
+        power.rejections,
+        {"design": ("a",), "subjects": (16, 50), "truth": tuple(power.TRUTHS)},
+        rows="check",
+        replicates=500,
+    ),
+    "sbc": Study(
+        "Simulation-based calibration of the two PyMC models",
+        calibration.parameter_ranks,
+        {"model": ("collapsed", "full"), "kernel": ("compound",), "subjects": (8,)},
+        rows="quantity",
+        summarise=calibration.with_uniformity,
+    ),
+    "calibration": Study(
+        "Calibration of the configuration probabilities, on tables simulated from the prior",
+        calibration.configuration_tallies,
+        {
+            "fit": ("nuts", "quadrature", "empirical", "independent"),
+            "kernel": ("compound",),
+            "subjects": (8,),
+        },
+        rows="probability",
+        summarise=calibration.as_frequencies,
+    ),
+}
+
+
+def _one_of(*names: str) -> tuple[Callable[[Any], bool], str]:
+    return names.__contains__, f"one of {listing(names)}"
+
+
+# Checked before any work: a replicate's own refusal would come after the other scenarios had run.
+ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "subjects": (lambda count: count >= 3, "3 or more"),
+    "delta": (lambda delta: abs(delta) <= LARGEST_SEPARATION, f"within {LARGEST_SEPARATION} of 0"),
+    "rho": (lambda rho: 0 <= rho < 1, "from 0 up to, but below, 1"),
+    "correlation": (lambda value: 0 < value < 1, "strictly between 0 and 1"),
+    "design": _one_of(*DESIGNS),
+    "truth": _one_of(*power.TRUTHS),
+    "model": _one_of(*STUDIES["sbc"].scenarios["model"]),
+    "fit": _one_of(*STUDIES["calibration"].scenarios["fit"]),
+    "kernel": _one_of(*calibration.KERNELS),
+}
+
+
+def study(
+    name: str,
+    *,
+    replicates: int | None = None,
+    seed: Any = 0,
+    n_jobs: int | None = None,
+    **scenarios: Any,
+) -> xr.Dataset:
+    """Run table3, figure3, misspecification, checks, sbc or calibration.
+
+    Other keywords replace the values of a scenario, as in `study("figure3", rho=[0.2, 0.6])`.
+    The result has the `value` in each replicate, and their mean `estimate`, its `mc_error` and
+    the `count` of replicates behind it. It depends on `seed`, and not on `n_jobs` or on joblib's
+    backend.
+    """
+    return named(name, replicates, scenarios).run(as_seed(seed), n_jobs)
+
+
+def named(name: str, replicates: int | None, scenarios: dict[str, Any]) -> Study:
+    if name not in STUDIES:
+        raise InputError(f"There is no study {name!r}. The studies are {listing(STUDIES)}.")
+    chosen = STUDIES[name]
+    replicates = chosen.replicates if replicates is None else replicates
+    if not isinstance(replicates, Integral) or replicates < 2:
+        raise InputError(f"A Monte Carlo error needs 2 replicates or more, not {replicates!r}.")
+    given = {axis: _values(chosen, axis, values) for axis, values in scenarios.items()}
+    return replace(chosen, scenarios=chosen.scenarios | given, replicates=replicates)
+
+
+def _values(chosen: Study, axis: str, given: Any) -> tuple[Any, ...]:
+    """One value or several, perhaps as text, in the type of the study's own."""
+    if axis not in chosen.scenarios:
+        raise InputError(f"This study has no {axis!r}. It varies {listing(chosen.scenarios)}.")
+    example = chosen.scenarios[axis][0]
+    try:
+        values = tuple(dict.fromkeys(type(example)(str(value)) for value in np.ravel(given)))
+    except ValueError:
+        values = ()
+    if not values:
+        raise InputError(f"{axis} takes values such as {example}, not {given!r}.")
+    allowed, described = ALLOWED[axis]
+    if wrong := [value for value in values if not allowed(value)]:
+        raise InputError(f"{axis} must be {described}, not {listing(wrong)}.")
+    return values

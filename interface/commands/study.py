@@ -1,0 +1,65 @@
+"""`cotarget study`"""
+
+from pathlib import Path
+
+import click
+
+from cotarget.data.errors import InputError
+
+from .. import options
+
+
+@click.command()
+@click.argument("name")
+@click.option("--replicates", type=int, help="Of each scenario.  [default: 200; checks: 500]")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="NAME=A,B",
+    help="Other values for a scenario, as in --set rho=0.2,0.6 --set subjects=30.",
+)
+@click.option("--seed", default=0, show_default=True, type=click.IntRange(0))
+@click.option("--jobs", default=1, show_default=True, type=click.IntRange(1), help="Processes.")
+@click.option(
+    "--out", type=options.FILE, help="A table of estimates; in a .nc, each replicate too."
+)
+def study(
+    name: str,
+    replicates: int | None,
+    settings: tuple[str, ...],
+    seed: int,
+    jobs: int,
+    out: Path | None,
+) -> None:
+    """Run the simulation study NAME. All its data is simulated.
+
+    \b
+    table3            the paper's Table 3: subsamples of 10 patients
+    figure3           its Figure 3, by design, subjects, delta and rho (about 10 minutes)
+    misspecification  its compound kernel, when the truth is exponential
+    checks            the size and power of the tests of `cotarget check`
+    sbc               simulation-based calibration of the two PyMC models
+    calibration       calibration of the configuration probabilities
+    """
+    from cotarget.data.writing import check_destination, replacing, write_table
+    from cotarget.evaluation.studies.catalogue import named
+    from cotarget.study_text import describe_study, long_table
+
+    whole = out is not None and out.suffix.lower() == ".nc"
+    if out is not None:
+        check_destination(out, inputs=[], table=not whole)
+    result = named(name, replicates, dict(map(_setting, settings))).run(seed, jobs)
+    click.echo(describe_study(result))
+    if out is not None and whole:
+        with replacing(out) as temporary:
+            result.to_netcdf(temporary, engine="h5netcdf")
+    elif out is not None:
+        write_table(long_table(result), out)
+
+
+def _setting(text: str) -> tuple[str, list[str]]:
+    name, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"Write --set like rho=0.2,0.6, not {text!r}.")
+    return name.strip(), options.split(values)
