@@ -1,0 +1,160 @@
+"""Predictions of labelled targets that the model never saw, and all that is asked of them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array
+from ..data.errors import InputError, listing
+from ..data.labels import Index, Series, class_number
+from ..inference.decisions import by_target
+from ..inference.joint import JointPrediction
+from ..inference.losses import Loss, positive_number
+from .predicted import Predicted
+from .scoreboard import EQUAL_COSTS, Scoreboard
+from .verdict import verdict
+
+PAPER_ALPHAS = (0.2, 0.5, 0.8)
+
+
+class Truth(NamedTuple):
+    """The rows that were predicted. A subject that was held out twice counts as two."""
+
+    index: Index
+    classes: Index
+    labels: Array
+    subjects: Array
+    units: Array
+
+
+class Costs(NamedTuple):
+    positive: int | None
+    alphas: tuple[float, ...]
+
+    @staticmethod
+    def read(classes: Index, positive: object, alpha: float | Sequence[float] | None) -> "Costs":
+        if alpha is None:
+            alpha = () if positive is None else PAPER_ALPHAS
+        alphas = tuple(np.atleast_1d(alpha).tolist())
+        for each in alphas:
+            Loss.read(classes, each, positive)
+        return Costs(None if positive is None else class_number(classes, positive), alphas)
+
+    def decide(self, probabilities: Array) -> dict[str, Array]:
+        """The decisions of minimum risk, by rule."""
+        classes, decided = pd.RangeIndex(probabilities.shape[1]), {}
+        for alpha in (None, *self.alphas):
+            rule = EQUAL_COSTS if alpha is None else f"alpha {alpha:g}"
+            decided[rule] = by_target(probabilities, Loss.read(classes, alpha, self.positive))
+        return decided
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Assessment:
+    """What `cross_validate` and `score_model` return. Everything is computed on first use.
+
+    `scores`, `decisions`, `intervals`, `differences` and `calibration` are those of `targets`;
+    `subjects` has the same five tables for the question whether a subject has a positive target.
+    """
+
+    truth: Truth
+    models: Mapping[str, Predicted]
+    costs: Costs
+    facts: Mapping[str, str]  # what was done: "Held out", "Method", "Features"
+    make_baselines: Callable[[], dict[str, Predicted]] = dict
+    seed: int = 0
+
+    def __repr__(self) -> str:
+        return f"<Assessment of {listing(self.models)}: {self.description}>"
+
+    @property
+    def description(self) -> str:
+        """The folds and the methods that were used."""
+        return ", by ".join(filter(None, map(self.facts.get, ("Held out", "Method"))))
+
+    @cached_property
+    def baselines(self) -> dict[str, Predicted]:
+        return self.make_baselines()
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """The first model's: the index of X, and a column for each class."""
+        return self.probabilities_of(next(iter(self.models)))
+
+    def probabilities_of(self, name: str) -> pd.DataFrame:
+        known = self.models if name in self.models else self._everyone
+        if name not in known:
+            raise InputError(f"There is no model {name!r}. The models are {listing(known, 15)}.")
+        truth = self.truth
+        return pd.DataFrame(known[name].probabilities, truth.index, truth.classes, copy=True)
+
+    @property
+    def labels(self) -> Series:
+        """The true classes, in the order of `probabilities`."""
+        return pd.Series(self.truth.classes[self.truth.labels], self.truth.index, name="label")
+
+    @property
+    def joints(self) -> Sequence[JointPrediction]:
+        """The first model's joint prediction; one for each fold of a Pipeline."""
+        return next(iter(self.models.values())).joints
+
+    @cached_property
+    def targets(self) -> Scoreboard:
+        truth, everyone = self.truth, self._everyone
+        decided = {
+            name: {"MAP": each.most_probable} | self.costs.decide(each.probabilities)
+            for name, each in everyone.items()
+        }
+        probabilities = {name: each.probabilities for name, each in everyone.items()}
+        against, positive = list(self.baselines), self.costs.positive
+        return Scoreboard(
+            truth.labels, probabilities, decided, against, positive, truth.units, self.seed
+        )
+
+    @cached_property
+    def subjects(self) -> Scoreboard:
+        truth, positive = self.truth, self.costs.positive
+        if positive is None:
+            positive = positive_number(truth.classes, None, "Scoring subjects")
+        first_rows = np.unique(truth.subjects, return_index=True)[1]
+        labels = (np.bincount(truth.subjects, truth.labels == positive) > 0).astype(int)
+        probabilities, costs = {}, Costs(1, self.costs.alphas)
+        for name, each in self._everyone.items():
+            some = each.any_positive(positive, truth.subjects)[first_rows]
+            probabilities[name] = np.column_stack([1 - some, some])
+        decided = {name: costs.decide(each) for name, each in probabilities.items()}
+        against, units = list(self.baselines), truth.units[first_rows]
+        return Scoreboard(labels, probabilities, decided, against, 1, units, self.seed, True)
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        return self.targets.scores
+
+    @property
+    def decisions(self) -> pd.DataFrame:
+        return self.targets.decisions
+
+    @property
+    def intervals(self) -> pd.DataFrame:
+        return self.targets.intervals
+
+    @property
+    def differences(self) -> pd.DataFrame:
+        return self.targets.differences
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        return self.targets.calibration
+
+    @property
+    def verdict(self) -> str:
+        """Where each model loses to a baseline and where it wins, in words."""
+        return verdict(self.differences) if self.baselines else ""
+
+    @property
+    def _everyone(self) -> dict[str, Predicted]:
+        return {**self.models, **self.baselines}

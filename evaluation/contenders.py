@@ -1,0 +1,130 @@
+"""The models that are cross-validated: an estimator, and any steps of a Pipeline before it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+from sklearn.base import clone
+
+from ..data.cohort import Cohort
+from ..data.errors import InputError
+from ..data.labels import Series
+from ..inference.classifier import JointClassifier
+from ..models.kernels import Circular, Compound, Exponential, Kernel
+from ..models.notation import as_kernel
+
+# Eq. 5, which the paper calls spherical, is the circular function.
+PAPER_KERNELS = (Compound(), Exponential(nugget=0), Circular(nugget=0))
+COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords")
+
+
+@dataclass(frozen=True)
+class Steps:
+    front: Any  # transformers, as a Pipeline, or None
+    model: Any  # anything with `fit` and `predict_joint`
+
+    @staticmethod
+    def of(estimator: Any) -> "Steps":
+        piped = hasattr(estimator, "steps")
+        model = estimator[-1] if piped else estimator
+        if not hasattr(model, "predict_joint"):
+            raise InputError(
+                "Expected a JointClassifier, or a Pipeline that ends in one, "
+                f"not {type(model).__name__}."
+            )
+        return Steps(estimator[:-1] if piped and len(estimator) > 1 else None, model)
+
+    def setting(self, **options: Any) -> "Steps":
+        return replace(self, model=clone(self.model).set_params(**options))
+
+    def reduced(self, X: pd.DataFrame, y: Series, **counts: int | None) -> "Steps":
+        """With a `Reduce` in front, which takes over the model's choice of columns."""
+        from .reduction import Reduce
+
+        if self.front is not None:
+            raise InputError("Put Reduce(...) into the Pipeline, in place of screen= or pca=.")
+        reduce = Reduce(**counts, **{name: getattr(self.model, name) for name in COLUMN_OPTIONS})
+        columns = reduce.columns(X, y)  # once, and not in every fold
+        reduce.set_params(features=columns.features, exclude=None, log=columns.log)
+        return Steps(reduce, self.setting(features=None, exclude=None, log=None).model)
+
+    @property
+    def independent(self) -> JointClassifier:
+        """The paper's BDA, on the same columns."""
+        options = {name: getattr(self.model, name, None) for name in COLUMN_OPTIONS}
+        return JointClassifier(**options, kernel="independent", random_state=0)
+
+
+@dataclass(frozen=True)
+class Contender:
+    steps: Steps
+    cohort: Cohort  # of the whole table: after any transformers it serves for checks alone
+    method: str | None  # None for an estimator that has its own way of fitting
+
+    @staticmethod
+    def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> "Contender":
+        table = X if steps.front is None else clone(steps.front).fit_transform(X, y)
+        if not isinstance(steps.model, JointClassifier):
+            return Contender(steps, steps.independent.cohort(table, y), None)
+        cohort = steps.model.cohort(table, y)
+        if method is None and steps.model.method == "nuts":
+            method = "auto"
+        return Contender(steps, cohort, choose_method(steps.model, cohort, method))
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a cohort, a specification and a method say all about how it is fitted."""
+        model = self.steps.model
+        sampled_in_full = self.method == "nuts" and not model.collapse
+        return self.steps.front is None and type(model) is JointClassifier and not sampled_in_full
+
+    @property
+    def refits(self) -> bool:
+        """Whether leaving out single subjects takes a fit for each."""
+        if not self.is_plain:
+            return True
+        specification = self.steps.model.specification()
+        subtractable = self.method == "quadrature" or not specification.kernel.free
+        return not (specification.has_closed_form and subtractable)
+
+
+def choose_method(model: JointClassifier, cohort: Cohort, method: str | None) -> str:
+    """ "auto" is quadrature where it applies, as it finds NUTS's posterior without sampling."""
+    if method == "auto":
+        return "nuts" if model.specification().obstacle("quadrature", cohort) else "quadrature"
+    return method or model.method
+
+
+def variants(
+    models: Any, kernels: Sequence[Kernel | str] | str | None, methods: Sequence[str] | str | None
+) -> dict[str, tuple[Steps, str | None]]:
+    """Each model with each kernel and each method, under a name that says what differs."""
+    given = models if isinstance(models, Mapping) else {"": models}
+    kernels = PAPER_KERNELS if kernels == "paper" else kernels
+    found = {}
+    for name, estimator in given.items():
+        base = Steps.of(estimator)
+        if (kernels or methods) and not isinstance(base.model, JointClassifier):
+            raise InputError("Only a JointClassifier takes kernels= and methods=.")
+        for kernel in _listed(kernels):
+            steps = base if kernel is None else base.setting(kernel=kernel)
+            parts = [str(name)] if name != "" else []
+            if kernel is not None or not parts:
+                parts.append(name_of(steps.model))
+            for method in (ways := _listed(methods)):
+                suffix = [{"auto": "full"}.get(method, method)] if len(ways) > 1 else []
+                found[", ".join(parts + suffix)] = steps, method
+    if not found:
+        raise InputError("There is no model to cross-validate.")
+    return found
+
+
+def name_of(model: Any) -> str:
+    if isinstance(model, JointClassifier):
+        return str(as_kernel(model.kernel))
+    return type(model).__name__
+
+
+def _listed(given: Any) -> list[Any]:
+    return [given] if given is None or isinstance(given, str | Kernel) else list(given)

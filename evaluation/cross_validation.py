@@ -1,0 +1,174 @@
+"""How well models classify subjects that they were not fitted to, beside the usual classifiers."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.cohort import require_table
+from ..data.columns import find
+from ..data.errors import InputError, listing, warn
+from ..data.labels import PerRow, Series, number_classes, per_row
+from ..data.progress import progress
+from ..models.kernels import Kernel
+from .assessment import Assessment, Costs
+from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
+from .contenders import Contender, variants
+from .folds import Folds, Units
+from .predicted import Predicted
+from .trial import Baseline, Trial
+
+BASELINES = ("BDA", "LDA", "QDA", "logistic")
+BY_TARGET: dict[str, Baseline] = {
+    "LDA": lda,
+    "QDA": qda,
+    "logistic": logistic,
+    "glm": partial(logistic, ridge=0),
+}
+METHOD_NAMES = {"nuts": "NUTS", "quadrature": "quadrature", "empirical": "empirical Bayes"}
+
+# What cv="auto" does where leaving out each subject would take long.
+SAMPLED_FOLDS = 5
+MOST_REFITS = 50
+REFITTED_FOLDS = 10
+
+
+def cross_validate(
+    model: Any,
+    X: pd.DataFrame,
+    y: PerRow,
+    cv: Any = None,
+    *,
+    groups: "PerRow | None" = None,
+    positive: object = None,
+    alpha: float | Sequence[float] | None = None,
+    kernels: Sequence[Kernel | str] | str | None = None,
+    methods: Sequence[str] | str | None = None,
+    screen: int | None = None,
+    pca: int | None = None,
+    baselines: Sequence[str] = BASELINES,
+    n_jobs: int | None = None,
+    seed: int = 0,
+) -> Assessment:
+    """Predict every subject from a fit to which it contributed nothing.
+
+    Parameters
+    ----------
+    model
+        A `JointClassifier`, a Pipeline that ends in one, or a dict of these by name. It is not
+        changed. Quadrature stands in for NUTS where it applies: the posterior is the same.
+    X, y
+        As for `fit`.
+    cv
+        None leaves out one subject (or group) at a time. Else a number of folds, a scikit-learn
+        group splitter, or "auto": as None, but 5 folds under NUTS, and 10 in place of more than
+        50 refits.
+    groups
+        A column, or values: a coarser unit to hold out and resample, such as the patient.
+    positive, alpha
+        The class to detect, and costs of missing it; by default the paper's 0.2, 0.5 and 0.8.
+    kernels, methods
+        Try each of these, in the same folds. `kernels="paper"` is the paper's three. A method is
+        "auto" (full Bayes, by quadrature or else NUTS), "quadrature", "nuts" or "empirical".
+    screen, pca
+        Reduce the features to so many within each fold; see `Reduce`.
+    baselines
+        Of "BDA", "LDA", "QDA", "logistic" and "glm" (logistic without a penalty). They get the
+        first model's features.
+    n_jobs, seed
+        Workers for refitted folds, and the seed of the intervals.
+    """
+    candidates = variants(model, kernels, methods)
+    if unknown := [name for name in baselines if name not in ("BDA", *BY_TARGET)]:
+        raise InputError(
+            f"There is no baseline {listing(unknown)}. They are {listing(['BDA', *BY_TARGET])}."
+        )
+    leader = next(iter(candidates.values()))[0].model
+    X, labels, given = labelled_rows(X, y, groups, leader.subject, getattr(leader, "classes", None))
+    contenders = {}
+    for name, (steps, method) in candidates.items():
+        if screen is not None or pca is not None:
+            steps = steps.reduced(X, labels, screen=screen, pca=pca)
+        contenders[name] = Contender.of(steps, X, labels, method)
+    first = _first_of_alike(contenders, len(X))
+    costs = Costs.read(first.cohort.classes, positive, alpha)
+    units = Units.of(first.cohort, given)
+    if isinstance(cv, str) and cv == "auto":
+        cv = _affordable_folds(list(contenders.values()), units)
+    trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
+    predicted = {name: trial.predict(each) for name, each in progress(contenders.items(), "Models")}
+    wanted = [name for name in baselines if name not in predicted]
+    facts = _facts(trial, list(contenders.values()), wanted)
+    later = partial(_baselines, trial, first, wanted)
+    return Assessment(trial.truth, predicted, costs, facts, later, seed)
+
+
+def labelled_rows(
+    X: pd.DataFrame,
+    y: PerRow,
+    groups: "PerRow | None",
+    subject: str,
+    classes: Sequence[Hashable] | None,
+) -> tuple[pd.DataFrame, Series, "Series | None"]:
+    """The rows of the listed classes, their labels and their groups.
+
+    The columns of labels and of groups are taken out, so that no step can make them features.
+    """
+    require_table(X)
+    labels = per_row(X, y, "labels")
+    given = None if groups is None else per_row(X, groups, "groups")
+    spent = {labels.name, None if given is None else given.name} - {find(X, subject)}
+    kept: Any = slice(None) if classes is None else number_classes(X, labels, classes)[0] >= 0
+    X = X.loc[kept, ~X.columns.isin(spent)]
+    return X, labels[kept], None if given is None else given[kept]
+
+
+def _first_of_alike(contenders: Mapping[str, Contender], n_rows: int) -> Contender:
+    first = next(iter(contenders.values()))
+    for name, each in contenders.items():
+        cohort = each.cohort
+        if len(cohort.index) != n_rows or not np.array_equal(cohort.blocks, first.cohort.blocks):
+            raise InputError(
+                f"{name!r} has other rows, subjects or classes than the first model. "
+                "Give all models the same subject= and classes=."
+            )
+    return first
+
+
+def _affordable_folds(contenders: Sequence[Contender], units: Units) -> int | None:
+    if any(each.refits and each.method in ("nuts", None) for each in contenders):
+        return min(SAMPLED_FOLDS, units.size)
+    refits = units.name != "subject" or any(each.refits for each in contenders)
+    return REFITTED_FOLDS if refits and units.size > MOST_REFITS else None
+
+
+def _facts(
+    trial: Trial, contenders: Sequence[Contender], baselines: Sequence[str]
+) -> dict[str, str]:
+    first, folds = contenders[0], str(trial.folds)
+    merged = trial.takes_all_folds_at_once(first) and len(trial.folds) > MOST_LOGISTIC_FOLDS
+    if merged and {"logistic", "glm"} & set(baselines):
+        folds += f" (logistic regression: {MERGED_FOLDS} folds)"
+    methods = dict.fromkeys(METHOD_NAMES[each.method] for each in contenders if each.method)
+    columns = first.cohort.columns
+    features = ", ".join(f"log {n}" if n in columns.log else n for n in columns.features)
+    if first.steps.front is not None:
+        features = f"made anew in each fold; all rows together would give {features}"
+    return {"Features": features, "Held out": folds, "Method": " and ".join(methods)}
+
+
+def _baselines(trial: Trial, like: Contender, names: Sequence[str]) -> dict[str, Predicted]:
+    found = {}
+    for name in progress(names, "Baselines"):
+        try:
+            if name == "BDA":
+                steps = replace(like.steps, model=like.steps.independent)
+                found[name] = trial.predict(Contender(steps, like.cohort, "quadrature"))
+            else:
+                found[name] = trial.predict_baseline(BY_TARGET[name], like)
+        except InputError as error:
+            warn(f"{name} is left out. {error}")
+    return found

@@ -1,0 +1,61 @@
+"""A fitted model scored on a labelled table from elsewhere."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from ..data.cohort import Targets
+from ..data.columns import Columns
+from ..data.errors import InputError
+from ..data.labels import PerRow, class_number, number_classes
+from .assessment import Assessment, Costs, Truth
+from .contenders import Steps, name_of
+from .cross_validation import labelled_rows
+from .folds import Units
+from .predicted import Predicted
+
+
+def score_model(
+    model: Any,
+    X: pd.DataFrame,
+    y: PerRow,
+    *,
+    groups: "PerRow | None" = None,
+    positive: object = None,
+    alpha: float | Sequence[float] | None = None,
+    classes: Sequence[Hashable] | None = None,
+    seed: int = 0,
+) -> Assessment:
+    """Score a fitted or loaded model, or Pipeline, on subjects that it was not fitted to.
+
+    The options are those of `cross_validate`. Rows of a class that the model does not know are
+    refused, unless `classes` lists those to keep. There are no baselines, for a model keeps none
+    of its training rows.
+    """
+    steps = Steps.of(model)
+    check_is_fitted(steps.model)
+    known, subject = pd.Index(steps.model.classes_), steps.model.subject
+    costs = Costs.read(known, positive, alpha)
+    X, labels, given = labelled_rows(X, y, groups, subject, classes)
+    codes, found = number_classes(X, labels, None)
+    try:
+        numbers = np.array([class_number(known, name) for name in found])
+    except InputError as error:
+        raise InputError(
+            f"A label is not among the model's. {error} Correct it, or list the classes to keep "
+            "(classes=, --classes)."
+        ) from None
+    table = X if steps.front is None else steps.front.transform(X)
+    targets = Targets.read(table, Columns(subject, ()))
+    units = Units.of(targets, given)
+    of_row = units.of_subject[targets.subjects]
+    return Assessment(
+        Truth(X.index, known, numbers[codes], targets.subjects, of_row),
+        {name_of(steps.model): Predicted.of([steps.model.predict_joint(table)])},
+        costs,
+        {"Held out": f"an external table of {units.size} {units.name}s"},
+        seed=seed,
+    )

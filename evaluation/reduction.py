@@ -1,0 +1,172 @@
+"""Fewer features for a wide table, as a step of a Pipeline, so that each fold chooses its own."""
+
+from numbers import Integral
+from typing import Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..data.arrays import Array
+from ..data.checks import CONSTANT_BELOW
+from ..data.cohort import require_table
+from ..data.columns import (
+    COORDINATES,
+    LARGEST_VALUE,
+    Columns,
+    Names,
+    default_features,
+    describes_subjects,
+    find,
+    fold,
+    select,
+)
+from ..data.errors import InputError
+from ..data.labels import PerRow, number_classes, number_subjects, per_row
+
+# Screening passes over a feature if those already chosen leave less than this share of its variance
+# unexplained: over all classes, and in any one, whose covariance it would make singular.
+LEAST_NEW = 0.05
+LEAST_NEW_IN_A_CLASS = 1e-6
+
+
+class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Replace the features by a few, and pass the subject and the coordinates through.
+
+    Parameters
+    ----------
+    screen
+        Keep this many features: those whose class means differ most by the F statistic, passing
+        over any that is constant in a class or nearly follows from those already kept.
+    pca
+        Keep this many principal components of the standardised features, after any screening.
+    subject, features, exclude, log, coords
+        As for `JointClassifier`, without its limit on the number of features.
+
+    Attributes
+    ----------
+    features_
+        The columns that are read; after screening, the best first.
+    """
+
+    def __init__(
+        self,
+        *,
+        screen: int | None = None,
+        pca: int | None = None,
+        subject: str = "subject",
+        features: Names = None,
+        exclude: Names = None,
+        log: Names = None,
+        coords: Names = None,
+    ) -> None:
+        self.screen = screen
+        self.pca = pca
+        self.subject = subject
+        self.features = features
+        self.exclude = exclude
+        self.log = log
+        self.coords = coords
+
+    def columns(self, X: pd.DataFrame, y: PerRow) -> Columns:
+        """The candidates, which do not depend on the labels' values."""
+        require_table(X)
+        subject = str(find(X, self.subject))
+        taken = (subject, str(per_row(X, y, "labels").name))
+        names = [name for name in map(str, X.columns) if name not in taken]
+        xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
+        axes = select(names, xyz if self.coords is None else self.coords, "a coordinate")
+        unwanted = set(select(names, self.exclude, "a column to exclude"))
+        if self.features is None:
+            rest = [name for name in names if name not in (*xyz, *axes) and name not in unwanted]
+            chosen = default_features(X, rest, number_subjects(X, subject)[0])
+        else:
+            chosen = [n for n in select(names, self.features, "a feature") if n not in unwanted]
+        logged = select(chosen, self.log, "a feature to take logs of")
+        return Columns(subject, tuple(chosen), logged, axes)
+
+    def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
+        from sklearn.decomposition import PCA
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        counts = [count for count in (self.screen, self.pca) if count is not None]
+        if not counts or not all(isinstance(n, Integral) and n > 0 for n in counts):
+            raise InputError("Say how many features to keep, from 1 up: screen=, pca= or both.")
+        columns = self.columns(X, y)
+        values = _values(X, columns)
+        kept = np.flatnonzero(values.std(0) > CONSTANT_BELOW * np.abs(values).max(0))
+        if self.screen is not None:
+            labels = number_classes(X, per_row(X, y, "labels"), None)[0]
+            subjects = number_subjects(X, columns.subject)[0]
+            kept = kept[_screen(values[:, kept], labels, subjects, self.screen, self.pca is None)]
+        most = len(kept) if self.pca is None else min(len(kept), len(X) - 1)
+        if most < counts[-1]:
+            raise InputError(
+                f"These {len(X)} rows have {most} usable features, not {counts[-1]}. "
+                "Keep fewer (screen=, pca=, --screen, --pca)."
+            )
+        self.features_ = [columns.features[j] for j in kept]
+        logged = tuple(name for name in columns.log if name in self.features_)
+        self.columns_ = Columns(columns.subject, tuple(self.features_), logged, columns.coords)
+        if self.pca is not None:
+            steps = StandardScaler(), PCA(self.pca, random_state=0)
+            self.components_ = make_pipeline(*steps).fit(values[:, kept])
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        check_is_fitted(self)
+        require_table(X)
+        values, names = _values(X, self.columns_), self.features_
+        if self.pca is not None:
+            values = np.asarray(self.components_.transform(values))
+            names = [f"pc{number + 1}" for number in range(self.pca)]
+        passed = [
+            name for name in (self.columns_.subject, *self.columns_.coords) if name not in names
+        ]
+        front = X[[find(X, name) for name in passed]]
+        return pd.concat([front, pd.DataFrame(values, X.index, names)], axis=1)
+
+
+def _values(table: pd.DataFrame, columns: Columns) -> Array:
+    """In one piece where all is well; column by column, which is slow, to say what is not."""
+    cells = table.reindex(columns=list(columns.features))
+    if all(dtype.kind in "fiu" for dtype in cells.dtypes):
+        values = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        logged = cells.columns.isin(columns.log)
+        if (np.abs(values) <= LARGEST_VALUE).all() and (values[:, logged] > 0).all():
+            values[:, logged] = np.log(values[:, logged])
+            return values
+    return columns.feature_values(table)
+
+
+def _screen(values: Array, labels: Array, subjects: Array, count: int, distinct: bool) -> Array:
+    """The best `count` columns; if `distinct`, only such as a model can take together."""
+    values = (values - values.mean(0)) / values.std(0)
+    by_class = [values[labels == c] - values[labels == c].mean(0) for c in range(labels.max() + 1)]
+    pooled = np.vstack(by_class)
+    # With a total variance of 1, the least variance within classes is the largest F.
+    order = np.argsort((pooled**2).sum(0), kind="stable")
+    if not distinct:
+        return order[:count]
+    chosen: list[int] = []
+    for j in order:
+        if (
+            all(_unexplained(rows, j, chosen) > LEAST_NEW_IN_A_CLASS for rows in by_class)
+            and _unexplained(pooled, j, chosen) > LEAST_NEW
+            and not describes_subjects(values[:, j], subjects)
+        ):
+            chosen.append(j)
+        if len(chosen) == count:
+            break
+    return np.array(chosen, dtype=int)
+
+
+def _unexplained(centred: Array, column: int, others: list[int]) -> float:
+    """The share of a column's variance that is left after regressing it on the others."""
+    x, design = centred[:, column], centred[:, others]
+    if np.ptp(x) == 0:
+        return 0.0
+    left = x - design @ np.linalg.lstsq(design, x)[0]
+    return float(left @ left / (x @ x))

@@ -1,0 +1,137 @@
+"""One table and its folds, on which models and baselines make their held-out predictions."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from sklearn.base import clone
+
+from ..data.arrays import Array
+from ..data.checks import check_classes
+from ..data.cohort import Cohort
+from ..data.errors import CotargetWarning, InputError, listing, warn
+from ..data.labels import Series
+from ..data.progress import progress
+from ..inference.classifier import as_seed
+from ..inference.cross_prediction import predict_held_out
+from ..inference.draws import Sampling
+from ..inference.joint import JointPrediction
+from .assessment import Truth
+from .baselines import SubjectFolds
+from .contenders import Contender, Steps
+from .folds import Folds
+from .predicted import Predicted
+
+Result = TypeVar("Result")
+Baseline = Callable[[Cohort, SubjectFolds], Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    X: pd.DataFrame
+    y: Series
+    cohort: Cohort  # for its subjects and labels
+    folds: Folds
+    n_jobs: int | None
+
+    @property
+    def truth(self) -> Truth:
+        cohort, rows, subjects = self.cohort, slice(None), self.cohort.subjects
+        if self.folds.training is not None:
+            rows, splits = (part[self._order] for part in self._held_out)
+            subjects = pd.factorize(splits * cohort.n_subjects + subjects[rows])[0]
+        units = pd.factorize(self.folds.units.of_subject[cohort.subjects[rows]])[0]
+        return Truth(cohort.index[rows], cohort.classes, cohort.labels[rows], subjects, units)
+
+    def predict(self, contender: Contender) -> Predicted:
+        steps, method = contender.steps, contender.method
+        if contender.is_plain and self.folds.training is None:
+            model = steps.model
+            assert method is not None
+            joint = predict_held_out(
+                contender.cohort,
+                model.specification(),
+                method,
+                self.folds.held_out,
+                sampling=Sampling(model.draws, model.tune, model.chains, model.target_accept),
+                seed=as_seed(model.random_state),
+                n_jobs=self.n_jobs,
+            )
+            return Predicted.of([joint])
+        steps = steps if method is None else steps.setting(method=method)
+        return Predicted.of(self._in_each_fold(_joint, steps), self._order)
+
+    def predict_baseline(self, baseline: Baseline, like: Contender) -> Predicted:
+        """On the features that `like` has in each fold."""
+        if self.takes_all_folds_at_once(like):
+            return Predicted(baseline(like.cohort, self.folds.held_out))
+        return Predicted(
+            np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
+        )
+
+    def takes_all_folds_at_once(self, like: Contender) -> bool:
+        """Whether a baseline meets the same features, and all other subjects, in every fold."""
+        return like.steps.front is None and self.folds.training is None
+
+    def _rows(self, subjects: Array) -> Array:
+        return np.flatnonzero(np.isin(self.cohort.subjects, subjects))
+
+    @cached_property
+    def _held_out(self) -> tuple[Array, Array]:
+        """The held-out rows of all folds, end to end, and the fold of each."""
+        parts = [self._rows(self.folds[number][1]) for number in range(len(self.folds))]
+        return np.concatenate(parts), np.repeat(range(len(parts)), list(map(len, parts)))
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self._held_out[0], kind="stable")
+
+    def _in_each_fold(self, task: Callable[..., Result], *arguments: Any) -> list[Result]:
+        count = len(self.folds)
+        tasks = (delayed(self._run)(number, task, *arguments) for number in range(count))
+        done = list(progress(Parallel(self.n_jobs, return_as="generator")(tasks), "Folds", count))
+        for message in list(dict.fromkeys(m for _, said in done for m in said))[:3]:
+            warn(f"In a fold: {message}")
+        return [result for result, _ in done]
+
+    def _run(
+        self, number: int, task: Callable[..., Result], steps: Steps, *arguments: Any
+    ) -> tuple[Result, list[str]]:
+        """A fold's result, and its warnings, which a worker could not show."""
+        training, held_out = self.folds[number]
+        (train, y_train), (test, y_test) = (
+            (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
+        )
+        with warnings.catch_warnings(
+            record=True, action="always", category=CotargetWarning
+        ) as said:
+            warnings.filterwarnings("ignore", ".*far from every class")  # the scores show it
+            try:
+                check_classes(self.cohort.take_subjects(training))
+                if steps.front is not None:
+                    front = clone(steps.front)
+                    train, test = front.fit_transform(train, y_train), front.transform(test)
+                result = task(steps, (train, y_train), (test, y_test), *arguments)
+            except InputError as error:
+                ids = listing(self.cohort.subject_ids[held_out], 3)
+                raise InputError(f"In the fold that holds out {ids}: {error}") from None
+        return result, [str(w.message) for w in said or () if w.category is CotargetWarning]
+
+
+Labelled = tuple[pd.DataFrame, Series]
+
+
+def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
+    joint: JointPrediction = clone(steps.model).fit(*train).predict_joint(test[0])
+    return joint
+
+
+def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
+    X, y = (pd.concat(parts, ignore_index=True) for parts in zip(train, test, strict=True))
+    cohort, first = steps.independent.cohort(X, y), len(train[0])
+    return baseline(cohort, [np.unique(cohort.subjects[first:])])[first:]

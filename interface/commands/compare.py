@@ -1,0 +1,86 @@
+"""`cotarget compare`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cotarget.data.errors import InputError
+
+from .. import options, scoring_options
+
+if TYPE_CHECKING:
+    from cotarget.inference.classifier import JointClassifier
+
+
+@click.command()
+@click.argument(
+    "files", nargs=-1, required=True, type=options.FILE, metavar="[TABLE] [MODEL.nc]..."
+)
+@options.columns
+@scoring_options.kernels("independent, compound and, given coordinates, exponential and spherical")
+@click.option(
+    "--method",
+    default="auto",
+    show_default=True,
+    type=scoring_options.METHODS,
+    help=scoring_options.AUTO_HELP,
+)
+@click.option("--out", type=options.FILE, help="Write the comparison here.")
+@click.option("--subjects", type=options.FILE, help="Write each subject's terms and Pareto k here.")
+@options.sampling
+@options.reading
+@options.plugin
+def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **given: Any) -> None:
+    """Rank models by leave-one-subject-out density and DIC.
+
+    Fits each --kernel to a labelled TABLE, or takes saved models, or both. For how well they
+    classify, see `cotarget cv`.
+    """
+    from cotarget.data.writing import write_table
+    from cotarget.evaluation.comparison import compare_by_subject, rank
+    from cotarget.inference.storage import load
+    from cotarget.scoring_text import describe_comparison
+
+    options.check_outputs([out, subjects], files)
+    saved = [path for path in files if _is_model(path)]
+    tables = [path for path in files if path not in saved]
+    if len(tables) > 1 or (given["kernel"] and not tables):
+        raise InputError("Give one table, to fit each --kernel to, or saved models, or both.")
+    models = {str(path): load(path) for path in saved}
+    for table in tables:
+        models |= _fitted(table, given)
+    by_subject = compare_by_subject(models)
+    ranked = rank(by_subject)
+    for result, path in ((ranked, out), (by_subject, subjects)):
+        if path is not None:
+            write_table(result.reset_index(), path)
+    click.echo(describe_comparison(ranked))
+
+
+def _is_model(path: Path) -> bool:
+    from h5py import is_hdf5
+
+    return path.suffix.lower() == ".nc" or bool(is_hdf5(path))
+
+
+def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
+    from cotarget.data.progress import progress
+    from cotarget.evaluation.contenders import choose_method
+    from cotarget.text import METHOD_NAMES
+
+    kernels = list(map(str, scoring_options.read_kernels(given["kernel"])))
+    rows, models = options.read_labelled(table, given), {}
+    with options.naming(table):
+        if not kernels:
+            spatial = options.classifier(given, "exponential", "nuts").cohort(rows, given["label"])
+            kernels = ["independent", "compound"]
+            kernels += ["exponential", "spherical"] if spatial.columns.coords else []
+        for kernel in progress(kernels, "Models"):
+            model = options.classifier(given, kernel, "nuts")
+            cohort = model.cohort(rows, given["label"])
+            model.set_params(method=choose_method(model, cohort, given["method"]))
+            models[kernel] = model.fit_cohort(cohort)
+    fits = (f"{kernel} by {METHOD_NAMES[model.method]}" for kernel, model in models.items())
+    click.echo(f"Fitted {', '.join(fits)}.", err=True)
+    return models
