@@ -21,7 +21,8 @@ from .verdict import verdict
 PAPER_ALPHAS = (0.2, 0.5, 0.8)
 
 
-class Truth(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Truth:
     """The rows that were predicted. A subject that was held out twice counts as two."""
 
     index: Index

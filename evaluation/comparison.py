@@ -57,8 +57,8 @@ def rank(by_subject: pd.DataFrame) -> pd.DataFrame:
     elpd, dic = terms(criterion), terms("dic")
     if elpd.isna().any(axis=None):
         raise InputError(f"Comparing these models needs at least {FEWEST_DRAWS} draws of each.")
-    elpd_gaps = elpd - elpd.loc[_total(elpd).idxmax()]
-    dic_gaps = dic - dic.loc[_total(dic).idxmin()]
+    elpd_gaps = elpd - elpd.iloc[int(_total(elpd).argmax())]
+    dic_gaps = dic - dic.iloc[int(_total(dic).argmin())]
     table = pd.DataFrame(
         {
             "elpd_exact": _total(terms("elpd_exact")),
@@ -89,8 +89,8 @@ def _total(terms: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _standard_error(terms: pd.DataFrame) -> "pd.Series[float]":
-    """Of the total, as ArviZ has it."""
-    return terms.std(axis=1, ddof=0) * float(np.sqrt(terms.shape[1]))
+    """Of the total."""
+    return terms.std(axis=1) * float(np.sqrt(terms.shape[1]))
 
 
 def _pointwise(model: JointClassifier) -> pd.DataFrame:

@@ -38,7 +38,7 @@ class Steps:
     def setting(self, **options: Any) -> "Steps":
         return replace(self, model=clone(self.model).set_params(**options))
 
-    def reduced(self, X: pd.DataFrame, y: Series, **counts: int | None) -> "Steps":
+    def reduced(self, X: pd.DataFrame, y: Series, **counts: Any) -> "Steps":
         """With a `Reduce` in front, which takes over the model's choice of columns."""
         from .reduction import Reduce
 
@@ -52,7 +52,7 @@ class Steps:
     @property
     def independent(self) -> JointClassifier:
         """The paper's BDA, on the same columns."""
-        options = {name: getattr(self.model, name, None) for name in COLUMN_OPTIONS}
+        options: dict[str, Any] = {name: getattr(self.model, name, None) for name in COLUMN_OPTIONS}
         return JointClassifier(**options, kernel="independent", random_state=0)
 
 
@@ -90,7 +90,7 @@ class Contender:
 
 
 def choose_method(model: JointClassifier, cohort: Cohort, method: str | None) -> str:
-    """ "auto" is quadrature where it applies, as it finds NUTS's posterior without sampling."""
+    """The method "auto" is quadrature where it applies: NUTS's posterior, without sampling."""
     if method == "auto":
         return "nuts" if model.specification().obstacle("quadrature", cohort) else "quadrature"
     return method or model.method

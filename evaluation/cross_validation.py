@@ -1,6 +1,6 @@
 """How well models classify subjects that they were not fitted to, beside the usual classifiers."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.cohort import require_table
-from ..data.columns import find
 from ..data.errors import InputError, listing, warn
-from ..data.labels import PerRow, Series, number_classes, per_row
+from ..data.labels import PerRow
 from ..data.progress import progress
 from ..models.kernels import Kernel
 from .assessment import Assessment, Costs
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
 from .contenders import Contender, variants
 from .folds import Folds, Units
+from .labelled import labelled_rows
 from .predicted import Predicted
 from .trial import Baseline, Trial
 
@@ -104,26 +103,6 @@ def cross_validate(
     facts = _facts(trial, list(contenders.values()), wanted)
     later = partial(_baselines, trial, first, wanted)
     return Assessment(trial.truth, predicted, costs, facts, later, seed)
-
-
-def labelled_rows(
-    X: pd.DataFrame,
-    y: PerRow,
-    groups: "PerRow | None",
-    subject: str,
-    classes: Sequence[Hashable] | None,
-) -> tuple[pd.DataFrame, Series, "Series | None"]:
-    """The rows of the listed classes, their labels and their groups.
-
-    The columns of labels and of groups are taken out, so that no step can make them features.
-    """
-    require_table(X)
-    labels = per_row(X, y, "labels")
-    given = None if groups is None else per_row(X, groups, "groups")
-    spent = {labels.name, None if given is None else given.name} - {find(X, subject)}
-    kept: Any = slice(None) if classes is None else number_classes(X, labels, classes)[0] >= 0
-    X = X.loc[kept, ~X.columns.isin(spent)]
-    return X, labels[kept], None if given is None else given[kept]
 
 
 def _first_of_alike(contenders: Mapping[str, Contender], n_rows: int) -> Contender:

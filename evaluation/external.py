@@ -13,8 +13,8 @@ from ..data.errors import InputError
 from ..data.labels import PerRow, class_number, number_classes
 from .assessment import Assessment, Costs, Truth
 from .contenders import Steps, name_of
-from .cross_validation import labelled_rows
 from .folds import Units
+from .labelled import labelled_rows
 from .predicted import Predicted
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from ..data.arrays import Array
 from ..inference.joint import JointPrediction
@@ -25,7 +26,7 @@ class Predicted:
         if not self.joints:
             return np.asarray(self.probabilities.argmax(1))
         return _gathered(
-            self.joints, self.order, lambda j: j.classes.get_indexer(j.most_probable())
+            self.joints, self.order, lambda j: j.classes.get_indexer(pd.Index(j.most_probable()))
         )
 
     def any_positive(self, c: int, subjects: Array) -> Array:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,7 @@ class Scoreboard:
             for values in (self._estimates.to_numpy(), self._resampled.to_numpy())
         )
         table = _with_interval(estimates, resampled)
-        side = (table["lower"] > 0).to_numpy(dtype=int) - (table["upper"] < 0).to_numpy()
+        side: Array = (table["lower"] > 0).to_numpy(dtype=int) - (table["upper"] < 0).to_numpy()
         gain = side * direction(pairs["score"])
         return table.assign(outcome=np.array(["worse", "unclear", "better"])[gain + 1])
 
@@ -94,7 +95,7 @@ class Scoreboard:
 
     def _measured(self, resamples: Resamples) -> pd.DataFrame:
         """A row for each model, rule and score, and a column for each resample."""
-        rows = {}
+        rows: dict[tuple[str, str, str], Array] = {}
         for model, probabilities in self.probabilities.items():
             for rule, decisions in self.decided[model].items():
                 found = decision_scores(self.labels, decisions, self.positive, resamples)
@@ -117,7 +118,8 @@ def direction(scores: "pd.Series[str] | pd.Index[str]") -> Array:
 
 def widened(values: "pd.Series[float] | pd.Series[str]") -> pd.DataFrame:
     """With a column for each score, and rows and columns in the order that they came in."""
-    rows, scores = values.index.droplevel("score").unique(), values.index.unique("score")
+    index: Any = values.index
+    rows, scores = index.droplevel("score").unique(), index.unique("score")
     return values.unstack("score").reindex(index=rows, columns=scores).rename_axis(columns=None)
 
 

@@ -80,7 +80,7 @@ class ProbabilityScores:
         truth = labels[:, None] == np.arange(n_classes)
         self._squares = ((probabilities - truth) ** 2).sum(1) / (2 if n_classes == 2 else 1)
         self._surprise = -np.log(np.maximum(probabilities[truth], SMALLEST_PROBABILITY))
-        ranked = np.flatnonzero(truth.any(0)) if positive is None else [positive]
+        ranked = np.flatnonzero(truth.any(0)).tolist() if positive is None else [positive]
         self._rankings = [_Ranking.of(truth[:, c], _odds(probabilities, c)) for c in ranked]
 
     def of(self, resamples: Resamples) -> dict[str, Array]:

@@ -19,7 +19,8 @@ from ..models.kernels import Kernel, Parameter
 from ..models.parameters import SCALE_SPREAD, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
 from .contenders import choose_method
-from .cross_validation import cross_validate, labelled_rows
+from .cross_validation import cross_validate
+from .labelled import labelled_rows
 
 MOST_FOR_ALL_SUBSETS = 6
 OPTIMISTIC = "best: optimistic"
@@ -83,7 +84,8 @@ def prior_sensitivity(
     if "empirical" in (model.method, options.get("methods")):
         raise InputError("Empirical Bayes ignores the prior. Use quadrature or NUTS.")
     priors = _other_priors(kernel, parameter, cohort) if priors is None else priors
-    kernels = [kernel, *(replace(kernel, **{parameter: prior}) for prior in priors)]
+    settings: list[dict[str, Any]] = [{}, *({parameter: prior} for prior in priors)]
+    kernels = [replace(kernel, **setting) for setting in settings]
     if any(parameter not in each.free for each in kernels):
         raise InputError("A prior is a pair or a distribution, such as Beta(2, 2), not a number.")
     models = {

@@ -41,7 +41,8 @@ class Trial:
 
     @property
     def truth(self) -> Truth:
-        cohort, rows, subjects = self.cohort, slice(None), self.cohort.subjects
+        cohort, subjects = self.cohort, self.cohort.subjects
+        rows: Array | slice = slice(None)
         if self.folds.training is not None:
             rows, splits = (part[self._order] for part in self._held_out)
             subjects = pd.factorize(splits * cohort.n_subjects + subjects[rows])[0]
@@ -132,6 +133,6 @@ def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
 
 
 def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
-    X, y = (pd.concat(parts, ignore_index=True) for parts in zip(train, test, strict=True))
+    X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
     cohort, first = steps.independent.cohort(X, y), len(train[0])
     return baseline(cohort, [np.unique(cohort.subjects[first:])])[first:]

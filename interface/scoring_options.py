@@ -1,7 +1,7 @@
 """Options of the commands that judge models, and what they turn into."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +43,7 @@ def split_outside_brackets(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def kernels(default: str) -> Any:
+def kernels(default: str) -> Callable[[options.Command], options.Command]:
     return click.option(
         "--kernel",
         **listed(click.STRING),
@@ -85,7 +85,7 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
 
     if given["group"] is None and given["group_pattern"] is None:
         return None
-    ids = rows[find(rows, given["group"] or subject)]
+    ids: Series = rows[find(rows, given["group"] or subject)]
     if given["group_pattern"] is None:
         return ids
     try:
@@ -101,20 +101,20 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
             f"{cell(rows, ids.name, unmatched)} holds {ids[unmatched].iloc[0]!r}, which "
             "--group-pattern does not match."
         )
-    return groups.rename(ids.name)
+    return groups.rename(str(ids.name))
 
 
 def write_results(result: "Assessment", rows: "pd.DataFrame", given: dict[str, Any]) -> None:
     from cotarget import scoring_tables
     from cotarget.data.writing import write_table
 
-    makers = {
-        "out": lambda: scoring_tables.predictions(result, rows),
-        "scores": lambda: scoring_tables.scores(result),
-        "calibration": lambda: scoring_tables.calibration(result),
+    makers: dict[str, Callable[[Assessment], pd.DataFrame]] = {
+        "out": lambda result: scoring_tables.predictions(result, rows),
+        "scores": scoring_tables.scores,
+        "calibration": scoring_tables.calibration,
     }
     for name, make in makers.items():
         path: Path | None = given[name]
         if path is not None:
-            write_table(make(), path)
+            write_table(make(result), path)
             click.echo(f"Wrote {path}.", err=True)

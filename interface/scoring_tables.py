@@ -13,7 +13,7 @@ def predictions(result: Assessment, rows: pd.DataFrame) -> pd.DataFrame:
 
     The decision is at equal costs, unless exactly one alpha was asked for.
     """
-    parts = []
+    parts: list[pd.DataFrame] = []
     for name, predicted in result.models.items():
         decided = list(result.costs.decide(predicted.probabilities).values())
         decision = result.truth.classes[decided[-1 if len(result.costs.alphas) == 1 else 0]]

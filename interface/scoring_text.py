@@ -38,7 +38,8 @@ def describe_assessment(result: Assessment) -> str:
 
 
 def _scores(board: Scoreboard) -> str:
-    return _side_by_side(board.intervals.xs(EQUAL_COSTS, level="rule"), "{:.3f}")
+    table = board.intervals.query(f"rule == {EQUAL_COSTS!r}")
+    return _side_by_side(table.droplevel("rule"), "{:.3f}")
 
 
 def _differences(board: Scoreboard) -> str:

@@ -1,0 +1,70 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.feature_selection import f_classif
+
+import cotarget as ct
+from cotarget.evaluation.cross_validation import cross_validate
+from cotarget.evaluation.reduction import Reduce
+
+
+def noise(n_features, subjects=30):
+    rng = np.random.default_rng(0)
+    values = pd.DataFrame(rng.standard_normal((4 * subjects, n_features))).add_prefix("f")
+    ids = pd.DataFrame({"subject": np.arange(len(values)) // 4, "label": ["a", "b"] * 2 * subjects})
+    return pd.concat([ids, values], axis=1)
+
+
+def test_a_thousand_noise_features_stay_at_chance():
+    table, model = noise(1000), ct.JointClassifier(features="f*")
+    error = np.sqrt(121 / (12 * 60 * 60))  # of the AUC of 60 and 60 independent targets
+    for reduction in ({"screen": 10}, {"pca": 5}):
+        result = cross_validate(model, table, "label", 5, baselines=["LDA"], **reduction)
+        assert result.scores["auc"].to_numpy() == pytest.approx(0.5, abs=3 * error)
+    screened_first = Reduce(screen=10, features="f*").fit_transform(table, "label")
+    leaked = cross_validate(model, screened_first, table["label"], 5, baselines=())
+    assert leaked.scores.loc["compound", "auc"] > 0.5 + 5 * error
+
+
+def test_screening_follows_the_f_statistic_and_passes_the_rest_through():
+    table = noise(40).assign(x=np.linspace(0, 1, 120), site="north")
+    best = np.argsort(-f_classif(table.filter(regex=r"f\d"), table["label"])[0])[:3]
+    kept = ["subject", "x", *(f"f{number}" for number in best)]
+    pd.testing.assert_frame_equal(
+        Reduce(screen=3).fit_transform(table, "label"), table[kept], check_column_type=False
+    )
+
+
+def test_screening_passes_over_what_a_model_could_not_take():
+    table = noise(3)
+    is_b = table["label"] == "b"
+    table["f0"] += 3 * is_b
+    table = table.assign(
+        f_copy=2 * table["f0"], f_constant=0.1, f_in_one_class=is_b * (9 + table["f2"] ** 2)
+    )
+    chosen = Reduce(screen=3, features="f*").fit(table, "label").features_
+    assert chosen[0] in ("f0", "f_copy")
+    assert sorted(chosen[1:]) == ["f1", "f2"]
+
+
+def test_components_are_those_of_the_logged_and_standardised_features():
+    table = noise(6)
+    plain = table.filter(like="f").to_numpy()
+    left, sizes, _ = np.linalg.svd((plain - plain.mean(0)) / plain.std(0), full_matrices=False)
+    table = table.assign(f0=np.exp(table["f0"]), f1=1e6 * table["f1"], f_constant=1.0)
+    found = Reduce(pca=2, features="f*", log="f0").fit_transform(table, "label")
+    assert found[["pc1", "pc2"]].abs().to_numpy() == pytest.approx(np.abs(left * sizes)[:, :2])
+
+
+def test_labels_coded_as_numbers_are_no_candidate():
+    table = noise(5).assign(label=[0, 1] * 60)
+    assert "label" not in Reduce(pca=5).fit(table, table["label"]).features_
+
+
+def test_bad_cells_and_counts_are_named():
+    table = noise(5)
+    with pytest.raises(ct.InputError, match="how many"):
+        Reduce().fit(table, "label")
+    table.loc[7, "f3"] = np.nan
+    with pytest.raises(ct.InputError, match="'f3', row 7"):
+        Reduce(screen=2).fit(table, "label")
