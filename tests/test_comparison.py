@@ -61,7 +61,7 @@ def test_dic_is_that_of_the_matrix_normal_density(train):
 
 def test_the_full_and_the_collapsed_model_have_one_dic():
     table = simulated(ct.Compound(0.5))
-    full = fitted(table, method="nuts", collapse=False, draws=500, chains=2)
+    full = fitted(table, method="nuts", collapse=False)
     found = compare({"collapsed": fitted(table), "full": full})
     deviance = -2 * full.idata_["log_likelihood"]["features"].sum("subject").to_numpy()
     error = deviance.std() / np.sqrt(arviz_stats.ess(deviance, chain_axis=0, draw_axis=1))

@@ -158,7 +158,7 @@ def test_scikit_learns_tools_take_the_estimator(train):
 def test_refitted_folds_run_on_a_dask_cluster(train):
     pipeline = make_pipeline(Reduce(pca=2), MODEL)
     local = cross_validate(pipeline, train, "label", 3).probabilities
-    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None):
-        with joblib.parallel_config("dask"):
-            remote = cross_validate(pipeline, train, "label", 3, n_jobs=-1)
+    cluster = Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None)
+    with cluster, joblib.parallel_config("dask"):
+        remote = cross_validate(pipeline, train, "label", 3, n_jobs=-1)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(remote)).probabilities, local)
