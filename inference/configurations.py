@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +34,9 @@ class Configurations:
     weights: Array  # (subjects, configurations), summing to 1
     marginals: Array  # (subjects, targets, classes)
     error: Array  # (subjects, targets): numerical or Monte Carlo, of the marginals
-    far: Array  # (subjects, targets): whether no class explains the target
 
     def take(self, run: slice) -> "Configurations":
-        arrays = self.weights[run], self.marginals[run], self.error[run], self.far[run]
+        arrays = self.weights[run], self.marginals[run], self.error[run]
         return Configurations(self.batch.take(run), self.labels, self.exact, *arrays)
 
 
@@ -48,6 +48,7 @@ class Solver:
     targets: Targets
     prior: LabelPrior
     seed: int
+    effort: float = 1.0
 
     def jobs(self, subjects: Array | None = None) -> list["Job"]:
         """All subjects, or some, in batches of a convenient size."""
@@ -55,6 +56,9 @@ class Solver:
         for batch in self.targets.by_size:
             if subjects is not None:
                 batch = batch.take(np.isin(batch.groups, subjects))
+            if self.count(batch) > MOST_CONFIGURATIONS:
+                jobs += [Job(self, batch.take(slice(k, k + 1))) for k in range(len(batch.groups))]
+                continue
             each = max(self.count(batch), 16, self.posterior.cells_per_subject(0) // 8)
             runs = chunks(len(batch.groups), cells_each=each, budget=1 << 18)
             jobs += [Job(self, batch.take(run)) for run in runs]
@@ -65,13 +69,33 @@ class Solver:
         return int(len(self.prior.classes) ** batch.rows.shape[1])
 
     def solve(self, batch: Batch) -> Configurations:
-        n, n_classes = batch.rows.shape[1], len(self.prior.classes)
-        if self.count(batch) > MOST_CONFIGURATIONS:
+        enumerable = self.count(batch) <= MOST_CONFIGURATIONS
+        return self._enumerate(batch) if enumerable else self._sample(batch)
+
+    def _sample(self, batch: Batch) -> Configurations:
+        from .particles import Mover  # and with it numba, which is slow to import
+        from .sampling import sample_configurations
+        from .tempering import NoSupportError
+
+        nodes = self.posterior.rung(-1, batch.groups).as_student()
+        mover = Mover(nodes, self.targets, batch.rows[0], self.prior, self.seed)
+        try:
+            sample = sample_configurations(mover, self.effort)
+        except NoSupportError:
+            subject = listing(self.targets.subject_ids[batch.groups])
             raise InputError(
-                f"Subject {str(self.targets.subject_ids[batch.groups[0]])!r} has {n} targets in "
-                f"{n_classes} classes: more than the {MOST_CONFIGURATIONS} configurations that "
-                "can be enumerated."
-            )
+                f"No possible configuration of subject {subject} was found. It is too large to "
+                "enumerate, so a prior function must not rule out nearly everything, and no "
+                "target may lie absurdly far from every class."
+            ) from None
+        error = sample.error
+        if self.posterior.is_bare_draws:
+            error = np.hypot(error, 0.5 / np.sqrt(sample.effective_nodes))
+        arrays = sample.weights[None], sample.marginals[None], error[None]
+        return Configurations(batch, sample.labels, False, *arrays)
+
+    def _enumerate(self, batch: Batch) -> Configurations:
+        n, n_classes = batch.rows.shape[1], len(self.prior.classes)
         log_prior = self.prior.of_all(batch)
         if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
             raise InputError(
@@ -88,7 +112,6 @@ class Solver:
             weights=weighed.probabilities.T,
             marginals=marginals.transpose(2, 0, 1),
             error=np.broadcast_to(error[:, None], batch.rows.shape),
-            far=far_from_every_class(self.posterior, self.targets, batch),
         )
 
 
@@ -107,20 +130,23 @@ class ConfigurationPosterior:
         self.targets, self.classes, self._jobs = targets, classes, jobs
         self.marginals = np.empty((len(targets.index), len(classes)))
         self.error = np.empty(len(targets.index))
-        self.far = np.empty(len(targets.index), dtype=bool)
         self.exact = np.empty(targets.n_subjects, dtype=bool)
         self._kept: dict[int, Configurations] = {}
         room = KEPT_CELLS
         for number, part in enumerate(_run_all(jobs)):
             rows = part.batch.rows
-            self.marginals[rows], self.error[rows], self.far[rows] = (
-                part.marginals,
-                part.error,
-                part.far,
-            )
+            self.marginals[rows], self.error[rows] = part.marginals, part.error
             self.exact[part.batch.groups] = part.exact
             if part.weights.size <= room or not part.exact:
                 self._kept[number], room = part, room - part.weights.size
+
+    @cached_property
+    def far(self) -> Array:
+        """(targets,): whether no class explains each."""
+        far = np.empty(len(self.targets.index), dtype=bool)
+        for solver, batch in self._jobs:
+            far[batch.rows] = far_from_every_class(solver.posterior, self.targets, batch)
+        return far
 
     def __iter__(self) -> Iterator[Configurations]:
         for number, job in enumerate(self._jobs):

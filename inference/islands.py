@@ -1,0 +1,91 @@
+"""Independent estimates of one subject's posterior, combined.
+
+An island is a population of particles with an estimate of the evidence. Islands count by that
+evidence, and their disagreement is the Monte Carlo error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.arrays import Array, log_sum_exp
+from .particles import Mover, Particles
+from .tempering import systematic
+
+RECORDS = 12  # of each particle, whenever the islands are explored
+
+
+class Sample(NamedTuple):
+    labels: Array  # (distinct configurations, targets)
+    weights: Array
+    marginals: Array  # (targets, classes)
+    error: Array  # (targets,)
+    effective_nodes: float
+
+
+class Islands:
+    """The islands so far, and the configurations recorded from each."""
+
+    def __init__(self, mover: Mover) -> None:
+        self.mover = mover
+        self.populations: list[Particles] = []
+        self.log_evidence = np.empty(0)
+        self.tallies = np.empty((0, mover.n, mover.n_classes))
+        self.records: list[tuple[Array, Array, Array]] = []  # islands, labels, nodes
+
+    @property
+    def weights(self) -> Array:
+        return np.exp(self.log_evidence - log_sum_exp(self.log_evidence))
+
+    def add(self, particles: Particles, log_evidence: Array) -> None:
+        count = len(log_evidence)
+        islands = len(self.log_evidence) + np.arange(count).repeat(len(particles.nodes) // count)
+        self.populations.append(particles)
+        self.log_evidence = np.r_[self.log_evidence, log_evidence]
+        self.tallies = np.pad(self.tallies, [(0, count), (0, 0), (0, 0)])
+        self._record(islands, particles)
+
+    def explore(self, count: int, spacing: int) -> None:
+        """Move on at the posterior itself, mostly on the islands that count and are least seen."""
+        mover, everyone = self.mover, Particles.joined(self.populations)
+        size = len(everyone.nodes) // len(self.log_evidence)
+        wanted, seen = np.sqrt(self.weights), self.tallies[:, 0].sum(1)
+        lacking = np.maximum(wanted / wanted.sum() * (seen.sum() + RECORDS * count) - seen, 0)
+        chosen = systematic(lacking.repeat(size)[None], count, mover.rng)
+        particles = everyone.take(chosen)
+        for _ in range(RECORDS):
+            mover.sweep(particles, mover.prior, 1.0, times=spacing)
+            mover.exchange_classes(particles, mover.prior, 1.0)
+            self._record(chosen // size, particles)
+
+    def error(self) -> Array:
+        """For each target, by the jackknife over islands."""
+        count = len(self.log_evidence)
+        if np.isfinite(self.log_evidence).sum() < 2:
+            return np.full(self.mover.n, 0.5)
+        others = np.where(np.eye(count), -np.inf, self.log_evidence)
+        without = np.tensordot(np.exp(others - log_sum_exp(others)[:, None]), self._marginals, 1)
+        return np.asarray(np.minimum(np.sqrt((count - 1) * without.var(0)).max(-1), 0.5))
+
+    def sample(self) -> Sample:
+        islands, labels, nodes = map(np.concatenate, zip(*self.records, strict=True))
+        each = (self.weights / self.tallies[:, 0].sum(1))[islands]
+        kept = each > 1e-16
+        distinct, which = np.unique(labels[kept].view(f"V{self.mover.n}"), return_inverse=True)
+        return Sample(
+            distinct.view(np.int8).reshape(-1, self.mover.n),
+            np.bincount(which.ravel(), each[kept]),
+            np.tensordot(self.weights, self._marginals, 1),
+            self.error(),
+            1 / (np.bincount(nodes, each) ** 2).sum(),
+        )
+
+    def _record(self, islands: Array, particles: Particles) -> None:
+        self.records.append((islands, particles.labels.copy(), particles.nodes.copy()))
+        cells = (islands[:, None] * self.mover.n + np.arange(self.mover.n)) * self.mover.n_classes
+        counts = np.bincount((cells + particles.labels).ravel(), minlength=self.tallies.size)
+        self.tallies += counts.reshape(self.tallies.shape)
+
+    @property
+    def _marginals(self) -> Array:
+        return np.asarray(self.tallies / self.tallies.sum(-1, keepdims=True))

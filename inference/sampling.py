@@ -1,0 +1,80 @@
+"""Configurations of a subject that is too large to enumerate: how, and for how long, to sample.
+
+Work is counted and never timed, so that a seed always gives the same result.
+"""
+
+import numpy as np
+
+from ..data.arrays import log_sum_exp
+from .islands import RECORDS, Islands, Sample
+from .modes import Modes
+from .particles import Mover
+from .tempering import temper
+
+# Tempering from the prior is trusted up to the first size, and tried up to the second.
+MOST_WITHOUT_SEARCH = 50
+MOST_FROM_PRIOR = 150
+ISLANDS = 8
+
+WANTED_ERROR = 0.004
+WANTED_MEAN_ERROR = 0.011
+
+
+def sample_configurations(mover: Mover, effort: float = 1.0) -> Sample:
+    """Add islands until the error is small, or the work that `effort` allows is done."""
+    n, sweeps = mover.n, effort * _affordable_sweeps(mover)
+    scale = float(np.clip(sweeps / 16_000, 0.25, 1.5 * max(effort, 1)))
+    modes = None
+    if n > MOST_WITHOUT_SEARCH:
+        modes = Modes(mover, brood=int(20 * scale), most=max(4, int(10 * scale)))
+        modes.search(patience=max(2, round(2 * mover.n_classes * min(scale, 1))))
+    size = int(4 + 8 * scale)
+
+    if modes is None or n <= MOST_FROM_PRIOR:
+        islands, particles = (
+            Islands(mover),
+            sweeps / (RECORDS + 3 * np.sqrt(n * np.log(mover.n_classes))),
+        )
+        each = int(np.clip(particles / ISLANDS / 2, 4, 256))
+        islands.add(*temper(mover, mover.prior, ISLANDS, each))
+        if modes is None or _found_all(islands, modes, size):
+            return _from_prior(islands, each, round(1.5 * particles / ISLANDS / each), effort)
+    return _from_modes(modes, size, 3 + int(3 * scale), effort)
+
+
+def _affordable_sweeps(mover: Mover) -> float:
+    n, p = mover.model.rows.shape
+    seconds = (0.6 + n / 100) * (1 + mover.spatial * n / 50)
+    nanoseconds_each = n * ((mover.n_classes + 4) * (55 + p**2 / 2) + mover.spatial * n**2 / 8)
+    return float(1e9 * seconds / nanoseconds_each)
+
+
+def _found_all(islands: Islands, modes: Modes, size: int) -> bool:
+    """Whether the islands agree on the evidence, and the search found no more of it."""
+    found = islands.log_evidence
+    steady = np.isfinite(found).all() and found.std() < 0.7
+    return bool(steady and modes.weigh(size)[1] < log_sum_exp(found) - np.log(len(found)) + 1)
+
+
+def _from_prior(islands: Islands, size: int, rounds: int, effort: float) -> Sample:
+    mover = islands.mover
+    islands.explore(ISLANDS * size, spacing=1)
+    for _ in range(rounds - 1):
+        if islands.error().max() * np.sqrt(effort) < WANTED_ERROR:
+            break
+        islands.add(*temper(mover, mover.prior, ISLANDS, size))
+        islands.explore(ISLANDS * size, spacing=1)
+    return islands.sample()
+
+
+def _from_modes(modes: Modes, size: int, rounds: int, effort: float) -> Sample:
+    islands = Islands(modes.mover)
+    for done in range(rounds):
+        if done:  # a better mode makes the earlier islands weightless, and the error large
+            modes.search(patience=1)
+        for _ in range(2):
+            islands.add(*modes.weigh(size))
+        islands.explore(3 * size, spacing=3)
+        if done and islands.error().mean() * np.sqrt(effort) < WANTED_MEAN_ERROR:
+            break
+    return islands.sample()
