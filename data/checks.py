@@ -69,6 +69,6 @@ def check_variation_within_subjects(cohort: Cohort) -> None:
     if rows[~repeated].iloc[:, 1:].duplicated().mean() < 0.05:
         raise InputError(
             f"{repeated.sum()} of {len(rows)} rows repeat an earlier row of their subject (the "
-            f"first is row {cohort.index[repeated.argmax()]}), which would drive the correlation "
+            f"first is row {cohort.index[repeated][0]}), which would drive the correlation "
             "between targets toward 1. Keep one row for each target."
         )

@@ -24,6 +24,7 @@ from .errors import InputError, listing
 from .labels import Index, PerRow, number_classes, number_subjects, per_row
 
 MOST_TARGETS = 5000
+MOST_TARGETS_WITH_COORDS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +40,13 @@ class Targets:
 
     def __post_init__(self) -> None:
         sizes = np.bincount(self.subjects)
-        if sizes.max() > MOST_TARGETS:
+        most = MOST_TARGETS_WITH_COORDS if self.columns.coords else MOST_TARGETS
+        if sizes.max() > most:
+            kind = " for a kernel of distance" if self.columns.coords else ""
             raise InputError(
-                f"Subject {str(self.subject_ids[sizes.argmax()])!r} has {sizes.max()} targets, and "
-                f"the limit is {MOST_TARGETS}. Is {self.columns.subject!r} the column of subjects?"
+                f"Subject {listing(self.subject_ids[sizes == sizes.max()])} has {sizes.max()} "
+                f"targets, and the limit{kind} is {most}. "
+                f"Is {self.columns.subject!r} the column of subjects?"
             )
 
     @staticmethod
@@ -193,5 +197,6 @@ def _check_feature_count(features: Sequence[str]) -> None:
     if len(features) > MOST_FEATURES:
         raise InputError(
             f"There are {len(features)} features, and the limit is {MOST_FEATURES}. "
-            "Name fewer (features=, --features)."
+            "Name fewer (features=, --features), or reduce them in each fold (ct.Reduce; "
+            "cotarget cv with --screen or --pca)."
         )

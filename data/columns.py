@@ -20,7 +20,7 @@ LARGEST_VALUE = 1e100  # squares of larger numbers overflow
 
 # What pandas and R call the row numbers that they write or read back.
 _ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
-_NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?[\d.,]*\d *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
+_NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Columns:
 
 def find(table: pd.DataFrame, name: Hashable) -> Any:
     """The table's own name for a column, whatever its letter case or surrounding spaces."""
+    if table.columns.is_unique and name in table.columns:
+        return name
     matches = [column for column in table.columns if str(column) == str(name)]
     matches = matches or [column for column in table.columns if fold(column) == fold(name)]
     if not matches:

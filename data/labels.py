@@ -37,7 +37,7 @@ def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
             f"The {what} have the table's index in another order, so it is unclear which row "
             "each belongs to. Reorder them with .loc[table.index], or pass .to_numpy()."
         )
-    return values.set_axis(table.index).rename(what if values.name is None else values.name)
+    return pd.Series(values.array, table.index, name=what if values.name is None else values.name)
 
 
 def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:

@@ -15,9 +15,11 @@ from .headers import ROWS_SEARCHED, Wanted, find_header, headers_naming
 def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
     try:
         with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(file)
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in _sheets_to_search(book, sheet)
         }
     except CalamineError as error:

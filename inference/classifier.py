@@ -157,6 +157,7 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         known: "PerRow | None" = None,
         *,
         positive: object = None,
+        effort: float = 1.0,
     ) -> JointPrediction:
         """The joint posterior of each subject in X. Every subject is taken to be a new one.
 
@@ -165,9 +166,11 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         is the prior of the `positive` class. A function gives the weight of a configuration.
 
         `known` is a column of labels, blank where unknown. A column is a name in X, or values.
+
+        A subject with over 2^20 configurations is sampled; `effort` scales the work done for it.
         """
         check_is_fitted(self)
-        return self.trained_.predict(X, prior, known, positive)
+        return self.trained_.predict(X, prior, known, positive, effort)
 
     def predict_proba(self, X: pd.DataFrame) -> Array:
         """(targets, classes): marginal probabilities, in the row order of X."""
@@ -175,7 +178,8 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: pd.DataFrame) -> Array:
         """Each target's most probable class, which minimises the expected number of errors."""
-        return np.asarray(self.classes_[self.predict_proba(X).argmax(1)])
+        likeliest = self.predict_proba(X).argmax(1)
+        return np.asarray(self.classes_[likeliest])
 
     def save(self, path: str | Path) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`."""

@@ -14,11 +14,14 @@ def convergence(values: Array) -> tuple[Array, Array]:
     """Bulk effective sample size and rank-normalised R-hat of draws (chains, draws, ...)."""
     from arviz_stats.base import array_stats
 
-    ess = array_stats.ess(values, chain_axis=0, draw_axis=1, method="bulk")
     # R-hat compares chains, so a single one is compared with itself, half against half.
     half = values.shape[1] // 2
     chains = values if len(values) > 1 else np.stack([values[0, :half], values[0, -half:]])
-    return np.asarray(ess), np.asarray(array_stats.rhat(chains, chain_axis=0, draw_axis=1))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        ess = array_stats.ess(values, chain_axis=0, draw_axis=1, method="bulk")
+        r_hat = array_stats.rhat(chains, chain_axis=0, draw_axis=1)
+    fixed = np.ptp(values, axis=(0, 1)) == 0  # such as the zeros of a diagonal Sigma
+    return np.where(fixed, len(values) * values.shape[1], ess), np.where(fixed, 1, r_hat)
 
 
 def check_draws(draws: Draws) -> dict[str, tuple[Array, Array]]:

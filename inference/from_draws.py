@@ -15,12 +15,13 @@ from ..models.conjugate import Conjugate
 from ..models.dimensions import MU, SIGMA, coordinates
 from ..models.kernels import DistanceKernel, Kernel
 from ..models.notation import as_kernel
-from .diagnostics import check_draws
+from .diagnostics import check_draws, convergence
 from .draws import Draws
 from .fitting import posterior_from_draws, posterior_from_full_draws
 from .joint import JointPrediction
 from .label_prior import PriorSpec
 from .peak import posterior_peak
+from .posterior import Posterior
 from .trained import Trained
 
 
@@ -47,13 +48,16 @@ def predict_from_draws(
     """
     kernel = as_kernel(kernel)
     draws = read_draws(idata, cohort, kernel)
-    check_draws(draws)
     if "mu" in draws.variables:
         posterior = posterior_from_full_draws(draws, kernel)
     else:
         form = ClosedForm(cohort, kernel, covariance_prior)
-        _require_same_posterior(draws, form)
+        with np.errstate(invalid="ignore"):
+            if not np.isfinite(form.parameters.points(draws.flat, draws.count)).all():
+                raise InputError(f"Some draws lie outside the priors of the kernel {kernel}.")
         posterior = posterior_from_draws(draws, form, posterior_peak(form))
+        _require_same_posterior(draws, form, posterior)
+    check_draws(draws)
     trained = Trained.of(cohort, posterior, seed)
     if not isinstance(kernel, DistanceKernel):
         trained = replace(trained, columns=replace(cohort.columns, coords=()))
@@ -109,14 +113,14 @@ def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, lis
     return variable.to_numpy()
 
 
-def _require_same_posterior(draws: Draws, form: ClosedForm) -> None:
+def _require_same_posterior(draws: Draws, form: ClosedForm, posterior: Posterior) -> None:
     """Hard subjects are redone under `form`, so the draws must come from that same model."""
-    if not draws.variables:
-        return
-    with np.errstate(invalid="ignore"):
-        points = form.parameters.points(draws.flat, draws.count)
-    if not np.isfinite(points).all():
-        raise InputError(
-            f"Some draws lie outside the priors of the kernel {form.kernel}. "
-            "Pass the kernel that was sampled."
-        )
+    exact, drawn = posterior.rung(-1, np.arange(0)), draws.flat
+    for name, values in exact.values.items():
+        mean = np.tensordot(np.exp(exact.log_weights[0]), values, 1)
+        error = drawn[name].std(0) / np.sqrt(convergence(draws.variables[name])[0])
+        if (np.abs(drawn[name].mean(0) - mean) > 6 * error).any():
+            raise InputError(
+                f"The draws of {name} do not follow the posterior under the kernel {form.kernel}. "
+                "Pass the kernel and covariance_prior that were sampled, or sample the full model."
+            )

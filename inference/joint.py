@@ -28,9 +28,10 @@ class JointPrediction:
         self.classes = posterior.classes
         if (rough := posterior.error > LARGE_ERROR).any():
             ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
+            remedy = "draws" if posterior.exact.all() else "effort (effort=, --effort)"
             warn(
-                f"Some probabilities of subject {listing(ids)} have a Monte Carlo error of up to "
-                f"{posterior.error.max():.2f}; `error` has it for each target. More draws lower it."
+                f"{rough.sum()} targets of subject {listing(ids)} have a Monte Carlo error above "
+                f"{LARGE_ERROR}, up to {posterior.error.max():.2f}. Raise the {remedy}."
             )
 
     def __repr__(self) -> str:
@@ -171,7 +172,8 @@ class JointPrediction:
         one = subject is not None
         parts = [self._posterior.of_subject(self._number(subject))] if one else self._posterior
         names = np.array(self.classes.tolist(), dtype=object)
-        subjects, labels, probabilities = [], [], []
+        subjects, probabilities = [], []
+        labels: list[tuple[object, ...]] = []
         for part in parts:
             order = np.argsort(-part.weights, axis=1, kind="stable")
             weights = np.take_along_axis(part.weights, order, axis=1)

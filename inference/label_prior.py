@@ -1,6 +1,6 @@
 """What is believed of a subject's configuration before its features are seen."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from numbers import Real
@@ -64,11 +64,17 @@ class LabelPrior:
         total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0))
         if self.function is not None:
             if n not in self._tables:
-                self._tables[n] = self.of_function(product(self.classes.tolist(), repeat=n))
+                self._tables[n] = self._weigh(product(self.classes.tolist(), repeat=n))
             total = total + self._tables[n][:, None]
         return np.broadcast_to(total, (len(total), len(batch.groups)))
 
-    def of_function(self, configurations: Any) -> Array:
+    def of_function(self, labels: Array) -> Array:
+        """The function's log weights for configurations (count, targets) of class numbers."""
+        if self.function is None:
+            return np.zeros(len(labels))
+        return self._weigh(map(tuple, np.array(self.classes.tolist(), dtype=object)[labels]))
+
+    def _weigh(self, configurations: Iterable[tuple[Any, ...]]) -> Array:
         assert self.function is not None
         weights = np.fromiter(map(self.function, configurations), dtype=float)
         if not (valid := (weights >= 0) & np.isfinite(weights)).all():

@@ -71,6 +71,11 @@ class Posterior:
     def _rungs(self) -> list[Separable]:
         return [normalised(self.nodes.take(nodes=members)) for members in self.members]
 
+    @property
+    def is_bare_draws(self) -> bool:
+        """Whether there are only draws, with no closed form to fall back on."""
+        return self.sampled and len(self.members) == 1
+
     def without_draws(self, form: ClosedForm) -> "Posterior":
         """The same posterior with its bulk taken from the wide rungs, free of NUTS's error."""
         if not self.sampled:

@@ -58,6 +58,10 @@ class Separable(Predictive):
     def subset_densities(self, gram: Array, psi: Array | None) -> Array:
         """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
 
+    @abstractmethod
+    def as_student(self) -> "Student":
+        """The form in which targets can be updated one at a time."""
+
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         gram = self.gram(targets.features[batch.rows])
         if isinstance(self.kernel, DistanceKernel):
@@ -151,6 +155,9 @@ class Student(Separable):
         whitener = _invert_triangular(given.root)
         return Student(log_weights, kernel, values, given.mean, whitener, given.weight, given.dof)
 
+    def as_student(self) -> "Student":
+        return self
+
     def size_terms(self, n: int) -> Array:
         """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
         m, s, v = self.mean.shape[-1], np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
@@ -184,6 +191,12 @@ class Normal(Separable):
         whitener = _invert_triangular(np.linalg.cholesky(sigma))
         log_weights = np.full((1, len(mu)), -np.log(len(mu)))
         return Normal(log_weights, kernel, values, mu[None], whitener[None])
+
+    def as_student(self) -> Student:
+        """A normal is what the closed form becomes after very many training targets."""
+        many = np.full(self.mean.shape[:-1], 1e8)
+        whitener = self.whitener / 1e4
+        return Student(self.log_weights, self.kernel, self.values, self.mean, whitener, many, many)
 
     def subset_densities(self, gram: Array, psi: Array | None) -> Array:
         n, m = len(gram), self.mean.shape[-1]

@@ -73,7 +73,7 @@ def integrate(form: ClosedForm, peak: Peak) -> Grid:
         finer = np.full((2 * len(grid.log_heights) - 1,) * size, np.nan)
         finer[(slice(None, None, 2),) * size] = grid.log_heights
         grid, previous = Grid(peak, grid.step / 2, finer), moments
-        moments = _fill(grid, form, _frontier(finer))
+        moments = _fill(grid, form, _frontier(finer, form))
         change = np.abs(moments - previous).max()
         if grid.step <= finest or (grid.step <= coarsest and change < TOLERANCE):
             break
@@ -91,15 +91,17 @@ def _fill(grid: Grid, form: ClosedForm, wanted: Array) -> Array:
         t = grid.positions(wanted)
         heights = _log_posterior_in_reach(form, grid.points(t))
         grid.log_heights[wanted] = heights + np.log(np.cosh(t / STRETCH)).sum(1)
-        wanted = _frontier(grid.log_heights)
+        wanted = _frontier(grid.log_heights, form)
     known = np.isfinite(grid.log_heights)
     log_mass = log_sum_exp(grid.log_heights[known])
     mean = np.exp(grid.log_heights[known] - log_mass) @ grid.positions(known)
     return np.asarray(np.r_[log_mass + known.ndim * np.log(grid.step), mean])
 
 
-def _frontier(log_heights: Array) -> Array:
-    depth = 200 if log_heights.ndim == 1 else 40
+def _frontier(log_heights: Array, form: ClosedForm) -> Array:
+    # The larger a new subject, the farther it can pull. Nodes on a line cost next to nothing.
+    largest = form.cohort.by_size[-1].rows.shape[1]
+    depth = min(40 + largest, 400) + (200 if log_heights.ndim == 1 else 0)
     matters = log_heights > np.nanmax(log_heights) - depth
     beside = binary_dilation(matters, np.ones((3,) * log_heights.ndim))
     return np.asarray(beside & np.isnan(log_heights))

@@ -52,7 +52,7 @@ def with_tails(draws: Rule, exact: Rule) -> Rule:
 
 def compress(rule: Rule, parameters: Parameters) -> list[Rule]:
     """Ever larger rules that share the moments of `rule`, each to about twice the degree."""
-    rule = Rule.of(rule.points, np.where(rule.log_weights > -32, rule.log_weights, -np.inf))
+    rule = Rule.of(rule.points, np.where(rule.log_weights > -25, rule.log_weights, -np.inf))
     spread = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2).max()
     # Over a narrow posterior a subject's density is nearly linear, and one node nearly enough.
     first = 1 if spread < 0.05 else 2 if spread < 0.15 else 3
@@ -65,7 +65,7 @@ def compress(rule: Rule, parameters: Parameters) -> list[Rule]:
             Rule.of(parameters.unconstrain(x) if parameters.bounded[0] else x, log_weights)
             for x, log_weights in _gauss(smooth[:, 0], rule.weights, counts)
         ]
-    degrees = (3, 5, 9, 15, 22)[first > 1 :] if size == 2 else (2, 3, 5, 7)
+    degrees = (3, 5, 9, 15)[first > 1 :] if size == 2 else (2, 3, 5, 7)
     standard = rule.standardise(smooth)
     return [
         _subset(rule, standard, degree)

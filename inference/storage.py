@@ -95,7 +95,7 @@ def _nodes_dataset(posterior: Posterior) -> "xr.Dataset":
     import xarray as xr
 
     nodes = posterior.nodes
-    variables = {"rung": (_NODE_DIMS[:1], posterior.rung_of_node)}
+    variables: dict[str, Any] = {"rung": (_NODE_DIMS[:1], posterior.rung_of_node)}
     for name in _array_fields(type(nodes)):
         array = getattr(nodes, name)[0]
         variables[name] = (_NODE_DIMS[: array.ndim], array)

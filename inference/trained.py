@@ -7,7 +7,7 @@ import pandas as pd
 from ..data.arrays import Array
 from ..data.cohort import Cohort, Targets
 from ..data.columns import Columns
-from ..data.errors import warn
+from ..data.errors import InputError, warn
 from ..data.labels import Index, PerRow
 from .configurations import ConfigurationPosterior, Solver
 from .joint import JointPrediction
@@ -36,11 +36,14 @@ class Trained:
         prior: PriorSpec = None,
         known: "PerRow | None" = None,
         positive: object = None,
+        effort: float = 1.0,
     ) -> JointPrediction:
+        if not 0 < effort <= 1000:
+            raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
         targets = Targets.read(table, self.columns)
         rates = self.class_counts / self.class_counts.sum()
         label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
-        jobs = Solver(self.posterior, targets, label_prior, self.seed).jobs()
+        jobs = Solver(self.posterior, targets, label_prior, self.seed, effort).jobs()
         found = ConfigurationPosterior(targets, self.classes, jobs)
         if (far := found.far).any():
             warn(

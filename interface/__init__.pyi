@@ -3,6 +3,14 @@ from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
 from .data.reading import read_table as read_table
+from .evaluation.assessment import Assessment as Assessment
+from .evaluation.comparison import compare as compare
+from .evaluation.comparison import compare_by_subject as compare_by_subject
+from .evaluation.cross_validation import cross_validate as cross_validate
+from .evaluation.external import score_model as score_model
+from .evaluation.reduction import Reduce as Reduce
+from .evaluation.sensitivity import feature_subsets as feature_subsets
+from .evaluation.sensitivity import prior_sensitivity as prior_sensitivity
 from .inference.classifier import JointClassifier as JointClassifier
 from .inference.from_draws import predict_from_draws as predict_from_draws
 from .inference.joint import JointPrediction as JointPrediction

@@ -94,7 +94,7 @@ def describe_scores(scores: pd.DataFrame) -> str:
 
 def held_out(table: pd.DataFrame, example: Example) -> pd.DataFrame:
     folds = pd.factorize(table["subject"])[0] % FOLDS
-    parts = []
+    parts: list[pd.DataFrame] = []
     for fold in progress(range(FOLDS), example.title):
         train, test = table[folds != fold], table[folds == fold]
         part = test[["subject", "label"]].copy()

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable
 
+import numpy as np
 import pandas as pd
 
 from cotarget.data.columns import fold
@@ -46,14 +47,10 @@ def describe_fit(model: JointClassifier, available: Iterable[object], label: str
             "Model": f"{model.specification().kernel} kernel, by {METHOD_NAMES[model.method]}",
         }
     )
-    mu = model.idata_["posterior"]["mu"].stack(sample=("chain", "draw"))
-    means = mu.mean("sample").to_pandas().map("{:.4g}".format)
-    means += mu.std("sample").to_pandas().map(" ({:.2g})".format)
-    parts = [
-        head,
-        "Class means (posterior sd)\n"
-        + means.T.rename_axis(None).rename_axis(None, axis=1).to_string(max_rows=30),
-    ]
+    mu = model.idata_["posterior"]["mu"].to_numpy()
+    cells = np.vectorize("{:.4g} ({:.2g})".format)(mu.mean((0, 1)), mu.std((0, 1)))
+    means = pd.DataFrame(cells.T, list(columns.features), trained.classes)
+    parts = [head, f"Class means (posterior sd)\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
     if len(model.summary_):
         parts.insert(1, "Correlation\n" + describe_parameters(model.summary_))
     return "\n\n".join(parts)
@@ -61,6 +58,6 @@ def describe_fit(model: JointClassifier, available: Iterable[object], label: str
 
 def describe_parameters(summary: pd.DataFrame) -> str:
     formats = {"ess": "{:.0f}", "r_hat": "{:.3f}"}
-    shown = {name: summary[name].map(formats.get(name, "{:.4g}").format) for name in summary}
+    shown = {name: summary[name].map(formats.get(str(name), "{:.4g}").format) for name in summary}
     table = pd.DataFrame(shown).rename_axis(None)
     return (table if "sd" in table else table.set_axis(["estimate"], axis=1)).to_string()

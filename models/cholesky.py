@@ -1,18 +1,15 @@
 """Compiled linear algebra on many small matrices, for NumPy and PyTensor alike.
 
-These functions stay in one file because numba's cache does not notice changes in other files.
 A matrix that is not positive definite gets an infinite log determinant, never an exception.
 """
 
-import numba
 import numpy as np
 
 from ..data.arrays import Array
+from .compiling import compiled
 
 # A pivot below this share of its diagonal entry is rounding error.
 SINGULAR_BELOW = 1e-13
-
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
 
 @compiled
@@ -93,22 +90,26 @@ def block_sums(
     """
     p, largest = rows.shape[1], _largest(sizes)
     grams, log_dets = np.zeros((len(counts), p, p)), np.zeros(len(counts))
-    a, white = np.empty((largest, largest)), np.empty((p, largest))
+    a, white = np.empty((largest, largest)), np.empty((largest, p))
     row = pair = 0
     for block in range(len(sizes)):
         n, owner = sizes[block], owners[block]
         log_dets[owner] += _factorise_block(correlations, pair, n, a)
         if log_dets[owner] < np.inf:
             for i in range(n):
+                scale = 1 / a[i, i]
                 for f in range(p):
                     rest = rows[row + i, f]
                     for k in range(i):
-                        rest -= a[i, k] * white[f, k]
-                    white[f, i] = rest / a[i, i]
-                for f in range(p):
-                    for g in range(p):
-                        grams[owner, f, g] += white[f, i] * white[g, i]
+                        rest -= a[i, k] * white[k, f]
+                    white[i, f] = rest = rest * scale
+                    for g in range(f + 1):
+                        grams[owner, f, g] += rest * white[i, g]
         row, pair = row + n, pair + n * (n - 1) // 2
+    for owner in range(len(counts)):
+        for f in range(p):
+            for g in range(f):
+                grams[owner, g, f] = grams[owner, f, g]
     return grams, log_dets
 
 
@@ -121,6 +122,9 @@ def block_sums_gradient(
     gradient = np.zeros(len(correlations))
     a, inverse = np.empty((largest, largest)), np.empty((largest, largest))
     solved, weighed = np.empty((largest, p)), np.empty(p)
+    both_ways = np.empty(by_gram.shape)
+    for owner, f, g in np.ndindex(by_gram.shape):
+        both_ways[owner, f, g] = by_gram[owner, f, g] + by_gram[owner, g, f]
     row = pair = 0
     for block in range(len(sizes)):
         n, owner = sizes[block], owners[block]
@@ -128,15 +132,15 @@ def block_sums_gradient(
             _invert_factorised(a, n, inverse)
             for i in range(n):
                 for f in range(p):
-                    solved[i, f] = 0.0
-                for k in range(n):
-                    for f in range(p):
-                        solved[i, f] += inverse[i, k] * rows[row + k, f]
+                    total = 0.0
+                    for k in range(n):
+                        total += inverse[i, k] * rows[row + k, f]
+                    solved[i, f] = total
             for i in range(1, n):
                 for f in range(p):
                     total = 0.0
                     for g in range(p):
-                        total += (by_gram[owner, f, g] + by_gram[owner, g, f]) * solved[i, g]
+                        total += both_ways[owner, f, g] * solved[i, g]
                     weighed[f] = total
                 for j in range(i):
                     total = 2 * by_log_det[owner] * inverse[i, j]

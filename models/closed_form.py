@@ -1,5 +1,6 @@
 """What is exact given the kernel's parameters: the evidence, and the posterior of mu and Sigma."""
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
@@ -60,7 +61,7 @@ def log_evidence(
 
 def log_evidence_constant(dof: Array, delta: float, m: int) -> Array:
     """The terms of eq. 12 that depend on the number of targets, for each class."""
-    return log_multigamma(dof / 2, m) - (dof - delta) * m / 2 * np.log(np.pi)
+    return log_multigamma(dof / 2, m) - (dof - delta) * m / 2 * math.log(math.pi)
 
 
 def log_multigamma(a: Array, m: int) -> Array:
@@ -71,7 +72,7 @@ def log_multigamma(a: Array, m: int) -> Array:
 def log_determinant(matrices: Array) -> Array:
     """Infinite where a matrix is singular, which makes its evidence 0."""
     sign, value = np.linalg.slogdet(matrices)
-    return np.where(sign > 0, value, np.inf)
+    return np.asarray(np.where(sign > 0, value, np.inf))
 
 
 class ClosedForm:

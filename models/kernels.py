@@ -38,7 +38,10 @@ class Kernel:
 
     def __post_init__(self) -> None:
         for spec in fields(self):
-            if "within" in spec.metadata and (given := getattr(self, spec.name)) is not None:
+            if "within" in spec.metadata:
+                given = getattr(self, spec.name)
+                if given is None and spec.name == "scale":
+                    continue
                 checked = self._checked(spec.name, given, *spec.metadata["within"])
                 object.__setattr__(self, spec.name, checked)
 

@@ -35,7 +35,7 @@ class LKJ:
                 return pm.LogNormal(name, shape=(1, 1))
             spread = pm.LogNormal.dist(shape=m)
             packed = pm.LKJCholeskyCov(name, n=m, eta=self.eta, sd_dist=spread, compute_corr=False)
-            return pm.expand_packed_triangular(m, packed)
+            return pm.math.expand_packed_triangular(m, packed)
 
         root = unit[:, :, None] * pt.stack([factor(c) for c in range(n_classes)])
         return mu, root @ root.mT

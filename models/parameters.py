@@ -58,7 +58,7 @@ class Parameters:
 
     @property
     def bounded(self) -> Array:
-        return np.isfinite(self._support[1])
+        return np.asarray(self._support[1] < np.inf)
 
     def values(self, points: Array) -> dict[str, Array]:
         natural = self.constrain(points)

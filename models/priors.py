@@ -21,6 +21,7 @@ class Prior(ABC):
         for name, value in asdict(self).items():
             if not math.isfinite(value) or (value <= 0 and name not in self._may_be_negative):
                 raise InputError(f"{self} is no distribution: {name} cannot be {value}.")
+            object.__setattr__(self, name, float(value))
         if self.support[0] >= self.support[1]:
             raise InputError(f"{self} is no distribution: lower must be below upper.")
 

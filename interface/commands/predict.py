@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 @click.option("--configurations", type=options.FILE, help="Write the likeliest ones here.")
 @click.option("--top", default=10, show_default=True, help="How many of them for each subject.")
 @click.option("--level", type=float, help="Instead, the fewest that hold this probability.")
+@click.option("--effort", default=1.0, help="Scales the work for subjects too large to enumerate.")
 @options.reading
 @options.plugin
 def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
@@ -65,7 +66,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         sheet=given["sheet"],
     )
     with options.naming(table):
-        joint = trained.predict(rows, prior, given["known"], given["positive"])
+        joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
     tables = [
