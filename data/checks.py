@@ -61,6 +61,8 @@ def check_variation_within_subjects(cohort: Cohort) -> None:
                 f"Feature {name!r} never varies within a subject, which would drive the "
                 "correlation between targets to 1. Leave it out (exclude=, --exclude)."
             )
+    if len(np.unique(cohort.features[:, 0])) > 0.8 * len(cohort.index):
+        return
     rows = pd.DataFrame(np.column_stack([cohort.blocks, cohort.features]))
     repeated = rows.duplicated().to_numpy()
     if repeated.mean() < 0.2:

@@ -43,13 +43,13 @@ def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
 def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:
     """Number the subjects in order of first appearance."""
     cells = table[find(table, column)]
-    codes, ids = _factorize(table, cells, "subject")
+    codes, ids, alike = _factorize(table, cells, "subject")
     if ids.dtype.kind == "f" and (ids.to_numpy() % 1 != 0).any():
         raise InputError(
             f"The subject ids in {column!r} were read as decimals, which makes 1.1 and 1.10 one "
             f"subject. Read them as text: read_table(path, subject={column!r})."
         )
-    if (alike := _spelled_alike(ids)).any():
+    if alike.any():
         warn(
             "These subject ids differ only by letter case or spaces, and are taken as different "
             f"subjects: {listing(sorted(ids[alike], key=fold))}."
@@ -61,7 +61,7 @@ def number_classes(
     table: pd.DataFrame, labels: Series, listed: Sequence[Hashable] | None
 ) -> tuple[Array, Index]:
     """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
-    codes, found = _factorize(table, labels, "label")
+    codes, found, alike = _factorize(table, labels, "label")
     counts = dict(zip(found, np.bincount(codes), strict=True))
 
     def counted(names: Index) -> str:
@@ -72,7 +72,7 @@ def number_classes(
         classes = found[list({class_number(found, name): None for name in listed})]
         if len(dropped := found[~found.isin(classes)]):
             warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
-    elif (alike := _spelled_alike(found)).any():
+    elif alike.any():
         raise InputError(
             f"Some labels differ only by letter case or spaces: {counted(found[alike])}. Spell "
             "them alike or, if they are different classes, list the classes (classes=, --classes)."
@@ -98,21 +98,21 @@ def class_number(classes: Index, name: object) -> int:
     raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
 
 
-def _factorize(table: pd.DataFrame, cells: Series, what: str) -> tuple[Array, Index]:
+def _factorize(table: pd.DataFrame, cells: Series, what: str) -> tuple[Array, Index, Array]:
+    """Codes, the distinct values, and which of those differ from another only by case or spaces."""
     codes, uniques = pd.factorize(cells)
     if isinstance(uniques, pd.CategoricalIndex):
         uniques = uniques.astype(uniques.categories.dtype)
-    blank = codes < 0
-    if uniques.dtype.kind == "O" and len(uniques):
-        blank |= np.asarray(uniques.astype(str).str.strip() == "")[codes]
+    blank, alike = codes < 0, np.zeros(len(uniques), dtype=bool)
+    if uniques.dtype.kind == "O":
+        folded = list(map(fold, uniques.tolist()))
+        distinct = set(folded)
+        if "" in distinct:
+            blank |= (np.array(folded) == "")[codes]
+        if len(distinct) < len(folded):
+            alike = pd.Index(folded).duplicated(keep=False)
     if blank.any():
         raise InputError(
             f"{cell(table, cells.name, blank)} has no {what}. Fill it in, or remove the row."
         )
-    return codes, uniques
-
-
-def _spelled_alike(names: Index) -> Array:
-    if names.dtype.kind != "O":
-        return np.zeros(len(names), dtype=bool)
-    return np.asarray(names.astype(str).str.strip().str.lower().duplicated(keep=False))
+    return codes, uniques, alike

@@ -12,6 +12,7 @@ from ..data.errors import InputError, listing, warn
 from ..data.labels import PerRow
 from ..data.progress import progress
 from ..models.kernels import Kernel
+from ..models.specification import METHODS
 from .assessment import Assessment, Costs
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
 from .contenders import Contender, variants
@@ -27,7 +28,6 @@ BY_TARGET: dict[str, Baseline] = {
     "logistic": logistic,
     "glm": partial(logistic, ridge=0),
 }
-METHOD_NAMES = {"nuts": "NUTS", "quadrature": "quadrature", "empirical": "empirical Bayes"}
 
 # What cv="auto" does where leaving out each subject would take long.
 SAMPLED_FOLDS = 5
@@ -131,7 +131,7 @@ def _facts(
     merged = trial.takes_all_folds_at_once(first) and len(trial.folds) > MOST_LOGISTIC_FOLDS
     if merged and {"logistic", "glm"} & set(baselines):
         folds += f" (logistic regression: {MERGED_FOLDS} folds)"
-    methods = dict.fromkeys(METHOD_NAMES[each.method] for each in contenders if each.method)
+    methods = dict.fromkeys(METHODS[each.method].title for each in contenders if each.method)
     columns = first.cohort.columns
     features = ", ".join(f"log {n}" if n in columns.log else n for n in columns.features)
     if first.steps.front is not None:

@@ -1,7 +1,6 @@
 """From a posterior to the probabilities of every new subject's configurations."""
 
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
 from .outliers import far_from_every_class
 from .posterior import Posterior
+from .threads import in_threads
 
 MOST_CONFIGURATIONS = 1 << 20
 
@@ -162,12 +162,7 @@ class ConfigurationPosterior:
         )
 
 
-def _run_all(jobs: list[Job]) -> Iterator[Configurations]:
+def _run_all(jobs: list[Job]) -> Iterable[Configurations]:
     if sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16:
-        yield from map(Job.run, jobs)
-        return
-    from joblib import cpu_count
-
-    with ThreadPoolExecutor(min(cpu_count(), 8)) as pool:
-        # Closing this iterator, as an error or Ctrl-C does, cancels the jobs not yet begun.
-        yield from progress(pool.map(Job.run, jobs), "Classifying", total=len(jobs))
+        return map(Job.run, jobs)
+    return progress(in_threads(Job.run, jobs), "Classifying", total=len(jobs))

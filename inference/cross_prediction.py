@@ -40,7 +40,8 @@ def predict_held_out(
     `folds` are arrays of subject numbers that cover the cohort once. Leaving out single subjects
     needs no refit under quadrature, or with nothing to estimate. Refits run through joblib.
     """
-    specification.check(method, cohort)
+    if method != "nuts":  # prediction then reads no draws
+        sampling = Sampling(draws=10, chains=1)
 
     def refitted(held_out: Sequence[Array]) -> list[Job]:
         tasks = (
@@ -65,6 +66,7 @@ def predict_held_out(
     )
     everyone = np.arange(cohort.n_subjects)
     if folds is not None or not needs_no_refit:
+        specification.check(method, cohort)
         jobs = refitted(list(everyone[:, None]) if folds is None else folds)
         return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs))
 
@@ -75,7 +77,8 @@ def predict_held_out(
     jobs = refitted(list(everyone[~easy, None]))
     counts = cohort.class_counts - cohort.block_sizes[cohort.subjects]
     prior = LabelPrior(cohort.classes, np.log(counts / counts.sum(1, keepdims=True)))
-    solver = Solver(HeldOutPosterior.around(whole.posterior, subtraction), cohort, prior, seed)
+    posterior = HeldOutPosterior.around(whole.posterior, subtraction, all_sound=bool(easy.all()))
+    solver = Solver(posterior, cohort, prior, seed)
     found = ConfigurationPosterior(cohort, cohort.classes, jobs + solver.jobs(everyone[easy]))
     rough = easy & found.exact & (np.bincount(cohort.subjects, found.error > LARGEST_ERROR) > 0)
     if rough.any():

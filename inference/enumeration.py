@@ -8,6 +8,7 @@ import numpy as np
 from ..data.arrays import Array, Batch, chunks, log_sum_exp
 from ..data.cohort import Targets
 from .predictive import Predictive
+from .threads import in_threads
 
 # Cells worked on at once: few enough to stay in the processor's cache.
 WORKING_CELLS = 1 << 17
@@ -39,22 +40,29 @@ def weigh(predictive: Predictive, targets: Targets, batch: Batch, log_prior: Arr
 def _weigh(
     predictive: Predictive, targets: Targets, batch: Batch, log_prior: Array, cells_each: int
 ) -> Weighed:
-    count = len(batch.groups)
-    total, shift = np.zeros(log_prior.shape), np.full(count, -np.finfo(float).max)
-    log_masses = np.empty((predictive.n_nodes, count))
-    for run in chunks(predictive.n_nodes, cells_each=cells_each * count, budget=WORKING_CELLS):
+    def at_nodes(run: slice) -> tuple[Array, Array, Array]:
+        """Configurations and nodes weighed, in units that keep the exponentials in range."""
         nodes = predictive.take(nodes=run)
         joint = nodes.log_densities(targets, batch)
         joint += log_prior[:, None]
-        # A running maximum keeps the exponentials in range.
-        highest = np.maximum(shift, (joint.max(0) + nodes.log_weights.T).max(0))
-        joint += nodes.log_weights.T - highest
+        unit = np.maximum((joint.max(0) + nodes.log_weights.T).max(0), -np.finfo(float).max)
+        joint += nodes.log_weights.T - unit
         np.exp(joint, out=joint)
-        total *= np.exp(shift - highest)
-        total += joint.sum(1)
-        shift = highest
         with np.errstate(divide="ignore"):
-            log_masses[run] = np.log(joint.sum(0)) + shift
+            return joint.sum(1), unit, np.log(joint.sum(0)) + unit
+
+    each = cells_each * len(batch.groups)
+    runs = list(chunks(predictive.n_nodes, cells_each=each, budget=WORKING_CELLS))
+    parts = in_threads(at_nodes, runs) if each > 4 * WORKING_CELLS else map(at_nodes, runs)
+    total, shift, first = next(parts)
+    by_node = [first]
+    for weights, unit, masses in parts:
+        highest = np.maximum(shift, unit)
+        total *= np.exp(shift - highest)
+        total += np.multiply(weights, np.exp(unit - highest), out=weights)
+        shift = highest
+        by_node.append(masses)
+    log_masses = np.concatenate(by_node)
     mass = total.sum(0)
     log_evidence = np.log(mass) + shift
     second_moment = log_sum_exp(2 * (log_masses - log_evidence) - predictive.log_weights.T, axis=0)

@@ -1,6 +1,6 @@
 """Each subject left out, all at once: a fold's sums are the cohort's less one subject's."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 
@@ -84,17 +84,28 @@ class HeldOutPosterior(Posterior):
     """
 
     folds: Folds
+    all_sound: bool  # whether every subject's fold can be had by subtraction
+    _small: dict[int, Separable] = field(default_factory=dict)
 
     @staticmethod
-    def around(posterior: Posterior, folds: Folds) -> "HeldOutPosterior":
-        shared = {field.name: getattr(posterior, field.name) for field in fields(posterior)}
-        return HeldOutPosterior(**shared, folds=folds)
+    def around(posterior: Posterior, folds: Folds, *, all_sound: bool) -> "HeldOutPosterior":
+        shared = {each.name: getattr(posterior, each.name) for each in fields(posterior)}
+        return HeldOutPosterior(**shared, folds=folds, all_sound=all_sound)
 
     def cells_per_subject(self, number: int) -> int:
         return self.folds.form.omega.size * len(self.members[number])
 
     def rung(self, number: int, subjects: Array) -> Separable:
-        folds, form, nodes = self.folds, self.folds.form, super().rung(number, subjects)
+        count = self.folds.cohort.n_subjects
+        if not self.all_sound or count * self.cells_per_subject(number) > 1 << 16:
+            return self._refit(number, subjects)
+        # For a small cohort, each call would cost more than its arithmetic.
+        if number not in self._small:
+            self._small[number] = self._refit(number, np.arange(count))
+        return self._small[number].take(subjects)
+
+    def _refit(self, number: int, subjects: Array) -> Separable:
+        folds, form, nodes = self.folds, self.folds.form, Posterior.rung(self, number, subjects)
         whole, counts = folds.whole_sums(nodes), folds.counts(subjects)
         sums, centre = folds.sums(whole, nodes, subjects), form.cohort.class_means
         omega = folds.omega(sums, subjects)

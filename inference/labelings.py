@@ -15,16 +15,19 @@ def all_configurations(n: int, n_classes: int) -> Array:
 
 @lru_cache(maxsize=32)
 def class_subsets(n: int, n_classes: int) -> Array:
-    """(K, K^n): the number of the subset of targets that each configuration gives each class."""
-    bits = np.eye(n_classes, dtype=np.int32) << np.arange(n, dtype=np.int32)[:, None, None]
-    return np.ascontiguousarray(sum_over_targets(bits).T)
+    """(K, K^n): the subset of targets that each configuration gives each class.
+
+    The last target is the lowest bit, so that the subsets too come nearly in counting order.
+    """
+    bits = np.eye(n_classes, dtype=np.intp) << np.arange(n)[::-1, None, None]
+    return np.array([sum_over_targets(bits[:, c]) for c in range(n_classes)])
 
 
 def sum_over_targets(terms: Array) -> Array:
     """From a term for each target and class (n, K, ...), each configuration's sum (K^n, ...)."""
-    total = terms[0]
-    for term in terms[1:]:
-        total = (total[:, None] + term).reshape(-1, *terms.shape[2:])
+    total = terms[-1]
+    for term in terms[-2::-1]:
+        total = (term[:, None] + total).reshape(-1, *terms.shape[2:])
     return np.asarray(total)
 
 

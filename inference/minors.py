@@ -1,8 +1,11 @@
 """All principal minors of many small matrices at once.
 
-Matrices are (n, n, ...), with the batch last so that every step is one long array operation, and
-only their lower triangles are read. Subset number s holds target j if bit j of s is set.
+Matrices are (n, n, ...), with the batch last, and only their lower triangles are read.
+Subset number s holds target j if bit j of s is set.
 """
+
+from functools import lru_cache
+from typing import Literal
 
 import numpy as np
 
@@ -15,26 +18,35 @@ SMALLEST_PIVOT = 1e-14
 def log_minors(matrices: Array) -> Array:
     """log|M_S| for all 2^n subsets S, as (2^n, ...), in O(2^n) (Griffin and Tsatsomeros 2006).
 
-    After step k, columns[l][j - l, s] is entry (j, l) of the Schur complement of subset s of the
+    After step k, columns[l][s, j - l] is entry (j, l) of the Schur complement of subset s of the
     first k targets. Leaving target k out changes nothing; taking it in is one elimination.
     """
     n, batch = len(matrices), matrices.shape[2:]
-    columns = [np.empty((n - j, 1 << j, *batch), matrices.dtype) for j in range(n)]
+    # NumPy is fast along the axis that is innermost in memory, if that is long.
+    order: Literal["C", "F"] = "F" if 1 << n > 64 * matrices[0, 0].size else "C"
+    columns = [np.empty((1 << j, n - j, *batch), matrices.dtype, order) for j in range(n)]
     for j, column in enumerate(columns):
-        column[:, 0] = matrices[j:, j]
-    minors = np.empty((1 << n, *batch), matrices.dtype)
+        column[0] = matrices[j:, j]
+    minors = np.empty((1 << n, *batch), matrices.dtype, order)
     minors[0] = 0
     for k, column in enumerate(columns):
         without, taken = slice(0, 1 << k), slice(1 << k, 2 << k)
-        pivots = np.maximum(column[0], SMALLEST_PIVOT * matrices[k, k].real, out=column[0])
+        pivots = np.maximum(column[:, 0], SMALLEST_PIVOT * matrices[k, k].real, out=column[:, 0])
         np.log(pivots, out=minors[taken])
         minors[taken] += minors[without]
-        multipliers = column[1:] / pivots
+        multipliers = column[:, 1:] / pivots[:, None]
         for j in range(k + 1, n):
             later = columns[j]
-            np.multiply(column[j - k :], multipliers[j - k - 1], out=later[:, taken])
-            np.subtract(later[:, without], later[:, taken], out=later[:, taken])
+            np.multiply(column[:, j - k :], multipliers[:, j - k - 1, None], out=later[taken])
+            np.subtract(later[without], later[taken], out=later[taken])
     return minors
+
+
+def pick(table: Array, rows: Array, *, like: Array) -> Array:
+    """table[rows], laid out in memory as `like` is."""
+    if like.strides[0] == like.itemsize:
+        return table.T.take(rows, axis=-1, mode="clip").T
+    return table.take(rows, axis=0, mode="clip")
 
 
 def log_minors_and_traces(matrices: Array, others: Array) -> tuple[Array, Array]:
@@ -57,5 +69,6 @@ def is_positive_definite(correlations: Array) -> Array:
     return valid
 
 
+@lru_cache(maxsize=32)
 def subset_sizes(n: int) -> Array:
     return np.bitwise_count(np.arange(1 << n)).astype(np.intp)

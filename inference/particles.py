@@ -14,6 +14,7 @@ from ..models.sums import class_rho
 from . import gibbs
 from .label_prior import LabelPrior
 from .predictive import Student
+from .threads import stop_if_abandoned
 from .workspace import Model, State
 
 
@@ -121,6 +122,7 @@ class Mover:
     def _swept(
         self, labels: Array, nodes: Array, order: Array, base: Product, power: float
     ) -> Particles:
+        stop_if_abandoned()
         distinct, slots = np.unique(nodes, return_inverse=True)
         densities, log_prior = np.empty(len(nodes)), np.ascontiguousarray(base.of_labels)
         for run in chunks(len(distinct), cells_each=self.n**2 * self.spatial, budget=1 << 19):

@@ -31,7 +31,7 @@ class Peak(NamedTuple):
 def posterior_peak(form: ClosedForm) -> Peak:
     """The posterior's peak, refused if it lies where the model breaks down."""
     parameters = form.parameters
-    point = maximise(form.log_posterior, parameters.centre)
+    point = maximise(form.log_posterior, parameters.centre, roughly=True)
     require_positive_definite(form, point[None])
     if parameters.size == 0:
         return Peak(point, np.empty((0, 0)))
@@ -41,7 +41,7 @@ def posterior_peak(form: ClosedForm) -> Peak:
     return peak
 
 
-def maximise(log_density: LogDensity, centre: Array) -> Array:
+def maximise(log_density: LogDensity, centre: Array, *, roughly: bool = False) -> Array:
     """A coarse search around `centre`, then quasi-Newton steps."""
     size = len(centre)
     if size == 0:
@@ -65,7 +65,7 @@ def maximise(log_density: LogDensity, centre: Array) -> Array:
         jac=True,
         method="L-BFGS-B",
         bounds=np.column_stack([centre - REACH + 1, centre + REACH - 1]),
-        options={"ftol": 1e-13 * max(1, abs(best)), "gtol": 1e-6},
+        options={"ftol": min(1e-13 * max(1, abs(best)), 1e-9), "gtol": 0.05 if roughly else 1e-6},
     )
     return np.asarray(found.x)
 

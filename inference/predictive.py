@@ -12,7 +12,7 @@ from ..models.closed_form import Conditional, log_multigamma, not_positive_defin
 from ..models.kernels import DistanceKernel, Kernel, Values
 from ..models.sums import class_rho
 from .labelings import class_subsets
-from .minors import is_positive_definite, log_minors, log_minors_and_traces, subset_sizes
+from .minors import is_positive_definite, log_minors, log_minors_and_traces, pick, subset_sizes
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,18 @@ class Separable(Predictive):
         """The form in which targets can be updated one at a time."""
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
+        batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
         gram = self.gram(targets.features[batch.rows])
         if isinstance(self.kernel, DistanceKernel):
             psi, valid = self.correlations(targets, batch)
-            by_subset = np.where(valid, self.subset_densities(gram, psi), -np.inf)
+            by_subset = self.subset_densities(gram, psi)
+            by_subset[:, :, ~np.broadcast_to(valid, by_subset.shape[2:])] = -np.inf
         else:
             by_subset = self.subset_densities(gram, None)
         subsets = class_subsets(len(gram), gram.shape[2])
-        total = by_subset[subsets[0], 0]
+        total = pick(by_subset[:, 0], subsets[0], like=by_subset)
         for c in range(1, len(subsets)):
-            total += by_subset[subsets[c], c]
+            total += pick(by_subset[:, c], subsets[c], like=by_subset)
         return np.asarray(total)
 
     def take(
@@ -175,10 +177,10 @@ class Student(Separable):
             )
             by_size += (v + s - m) / 2 * log_a
         densities = log_minors(gram + a)
-        densities *= (-(v + s) / 2)[sizes]
-        densities += by_size[sizes]
+        densities *= pick(-(v + s) / 2, sizes, like=densities)
+        densities += pick(by_size, sizes, like=densities)
         if psi is not None:
-            densities += ((v + s - m) / 2)[sizes] * log_minors(a)
+            densities += pick((v + s - m) / 2, sizes, like=densities) * log_minors(a)
         return densities
 
 

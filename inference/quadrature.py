@@ -63,8 +63,9 @@ def integrate(form: ClosedForm, peak: Peak) -> Grid:
     """Halve the step until the mass and the mean stop changing. For one or two parameters."""
     size = len(peak.point)
     narrowest = np.linalg.norm(peak.root, axis=0).min()
-    half = int(np.ceil(STRETCH * np.arcsinh(2 * REACH / STRETCH / narrowest) / 2))
-    grid = Grid(peak, 2.0, np.full((2 * half + 1,) * size, np.nan))
+    step = 0.5 if size == 1 else 2.0
+    half = int(np.ceil(STRETCH * np.arcsinh(2 * REACH / STRETCH / narrowest) / step))
+    grid = Grid(peak, step, np.full((2 * half + 1,) * size, np.nan))
     # New subjects can move a wide posterior, so its tails need a finer step than its mass does.
     coarsest, finest = (1 / 8, 1 / 64) if size == 1 else (1 / 4, 1 / 8)
     coarsest *= 2 if peak.widths.max() < 0.05 else 1

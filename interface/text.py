@@ -8,9 +8,9 @@ import pandas as pd
 
 from cotarget.data.columns import fold
 from cotarget.inference.classifier import JointClassifier
+from cotarget.models.specification import METHODS
 
 WIDTH = 100
-METHOD_NAMES = {"nuts": "NUTS", "quadrature": "quadrature", "empirical": "empirical Bayes"}
 
 
 def paragraph(text: str) -> str:
@@ -44,7 +44,7 @@ def describe_fit(model: JointClassifier, available: Iterable[object], label: str
             "Features": some(f"log {n}" if n in columns.log else n for n in columns.features),
             "Coordinates": some(columns.coords),
             "Not used": some(name for name in available if fold(name) not in used),
-            "Model": f"{model.specification().kernel} kernel, by {METHOD_NAMES[model.method]}",
+            "Model": f"{model.specification().kernel} kernel, by {METHODS[model.method].title}",
         }
     )
     mu = model.idata_["posterior"]["mu"].to_numpy()

@@ -97,6 +97,7 @@ class ClosedForm:
         self.delta = prior.delta_for(cohort.n_features)
         self.omega = prior.omega_for(cohort)
         self.empirical = empirical and prior.omega is None
+        self._fixed_prior = self._prior_with(self.omega)
 
     def log_evidence(self, values: Values) -> Array:
         """log p(features | labels, parameters), eq. 12; -inf where Psi is not positive definite.
@@ -120,8 +121,10 @@ class ClosedForm:
         return self.delta * weighted_covariance(sums.gram, self.cohort.class_counts)
 
     def prior_sums(self, sums: Sums) -> PriorSums:
-        cohort = self.cohort
-        return self.prior.sums(self.omega_at(sums), cohort.class_counts, cohort.class_means)
+        return self._prior_with(self.omega_at(sums)) if self.empirical else self._fixed_prior
+
+    def _prior_with(self, omega: Array) -> PriorSums:
+        return self.prior.sums(omega, self.cohort.class_counts, self.cohort.class_means)
 
     def singular_subject(self, values: Values) -> InputError:
         """The error for values at which some subject's Psi is not positive definite."""

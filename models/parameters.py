@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -52,11 +53,11 @@ class Parameters:
     def size(self) -> int:
         return len(self.priors)
 
-    @property
+    @cached_property
     def centre(self) -> Array:
         return self.unconstrain(np.array([prior.typical for prior in self.priors]))
 
-    @property
+    @cached_property
     def bounded(self) -> Array:
         return np.asarray(self._support[1] < np.inf)
 
@@ -99,7 +100,7 @@ class Parameters:
                 np.log((natural - lower) / np.where(self.bounded, upper - natural, 1))
             )
 
-    @property
+    @cached_property
     def _support(self) -> Array:
         return np.array([prior.support for prior in self.priors]).reshape(-1, 2).T
 

@@ -16,15 +16,16 @@ CovariancePrior: TypeAlias = Conjugate | Callable[[Cohort], tuple[Tensor, Tensor
 
 
 @dataclass(frozen=True)
-class Ability:
+class Method:
+    title: str
     needs_closed_form: bool
     most_parameters: int | None = None
 
 
 METHODS = {
-    "nuts": Ability(needs_closed_form=False),
-    "quadrature": Ability(needs_closed_form=True, most_parameters=2),
-    "empirical": Ability(needs_closed_form=True),
+    "nuts": Method("NUTS", needs_closed_form=False),
+    "quadrature": Method("quadrature", needs_closed_form=True, most_parameters=2),
+    "empirical": Method("empirical Bayes", needs_closed_form=True),
 }
 
 

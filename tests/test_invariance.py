@@ -54,7 +54,7 @@ def test_row_order(name, train_order, new_order):
 
 @every_model
 @few
-@given(st.lists(names, min_size=16, max_size=16, unique_by=str.lower))
+@given(st.lists(names, min_size=16, max_size=16, unique_by=str.casefold))
 def test_subject_names_even_those_of_the_training_set(name, ids):
     train, new = (
         t.assign(subject=np.take(ids, pd.factorize(t["subject"])[0])) for t in (TRAIN, NEW)
@@ -65,7 +65,7 @@ def test_subject_names_even_those_of_the_training_set(name, ids):
 @every_model
 @few
 @given(
-    st.lists(names, min_size=2, max_size=2, unique_by=str.lower)
+    st.lists(names, min_size=2, max_size=2, unique_by=str.casefold)
     | st.lists(st.integers(-5, 5), min_size=2, max_size=2, unique=True)
 )
 def test_class_names(name, classes):

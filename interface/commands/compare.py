@@ -67,7 +67,7 @@ def _is_model(path: Path) -> bool:
 def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     from cotarget.data.progress import progress
     from cotarget.evaluation.contenders import choose_method
-    from cotarget.text import METHOD_NAMES
+    from cotarget.models.specification import METHODS
 
     kernels = list(map(str, scoring_options.read_kernels(given["kernel"])))
     rows, models = options.read_labelled(table, given), {}
@@ -81,6 +81,6 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
             cohort = model.cohort(rows, given["label"])
             model.set_params(method=choose_method(model, cohort, given["method"]))
             models[kernel] = model.fit_cohort(cohort)
-    fits = (f"{kernel} by {METHOD_NAMES[model.method]}" for kernel, model in models.items())
+    fits = (f"{kernel} by {METHODS[model.method].title}" for kernel, model in models.items())
     click.echo(f"Fitted {', '.join(fits)}.", err=True)
     return models
