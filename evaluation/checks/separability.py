@@ -31,9 +31,10 @@ def check_separability(
         return Finding.untested("With one feature every covariance is separable.")
     if not table.pairs[SAME]:
         return Finding.untested("No subject has two targets of one class.")
+    figure = f"Two targets of one class correlate by {table.span(SAME)}."
     correlated = [part for part in residuals if np.ptp(part.eigenvalues) > 1e-9]
     if not correlated:
-        return Finding.untested("The kernel gives the targets no correlation.")
+        return Finding.untested(f"The kernel assumes no correlation at all. {figure}")
     usable = [part for part in correlated if len(part.targets) >= max(m + 2, FEWEST_UNITS)]
     if not usable:
         return Finding.untested(f"No class has enough targets for {m} features.")
@@ -50,7 +51,6 @@ def check_separability(
 
     sizes = [len(part.targets) for part in usable]
     p_value = resampler.p_value(statistic, sizes, cells_each=m * sum(sizes))
-    figure = f"Two targets of one class correlate by {table.span(SAME)}."
     return resampler.finding(p_value, figure, ADVICE)
 
 
