@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from .cohort import Cohort
-from .columns import describes_subjects
+from .default_features import describes_subjects
 from .errors import InputError, listing
 
 # Both are free of units: a standard deviation over a mean, and an eigenvalue of correlations.

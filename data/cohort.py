@@ -14,12 +14,12 @@ from .columns import (
     Columns,
     Names,
     as_list,
-    default_features,
     find,
     fold,
     numbers,
     select,
 )
+from .default_features import default_features
 from .errors import InputError, listing
 from .labels import Index, PerRow, number_classes, number_subjects, per_row
 

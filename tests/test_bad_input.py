@@ -137,6 +137,8 @@ def test_prediction(train, new):
     ("name", "values", "reason"),
     [
         ("Unnamed: 0", lambda t: 3 * t.index, "numbering the rows"),
+        ("level", lambda t: np.where(t.index < 5, "0.3", "ND"), "holding mostly text"),
+        ("unmeasured", lambda t: np.nan, "being empty"),
         ("n", lambda t: t.index + 1, "numbering the rows"),
         ("region", lambda t: t.groupby("subject").cumcount() + 1, "numbering the rows"),
         ("age", lambda t: 40 + pd.factorize(t["subject"])[0] % 7, "never varying within a subject"),

@@ -1,0 +1,74 @@
+"""Which columns are features, when the user does not say."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Array
+from .columns import find, fold, is_blank, to_floats
+from .errors import listing, warn
+
+# What pandas and R call the row numbers that they write or read back.
+_ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
+_NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
+
+
+def default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: Array) -> list[str]:
+    """The columns of numbers that measure targets; the user is told of any other left out."""
+    features, left_out = [], defaultdict(list)
+    for name in candidates:
+        cells = table[find(table, name)]
+        values = to_floats(cells)
+        if not _holds_numbers(cells, values):
+            if cells.dtype.kind == "O" and not np.isnan(values).all():
+                left_out["holding mostly text"].append(name)
+            elif is_blank(cells).all():
+                left_out["being empty"].append(name)
+        elif _counts_rows(name, values, subjects):
+            left_out["numbering the rows"].append(name)
+        elif describes_subjects(values, subjects):
+            left_out["never varying within a subject"].append(name)
+        else:
+            features.append(name)
+    for reason, names in left_out.items():
+        warn(f"Left out of the features, as {reason}: {listing(names)}.")
+    return features
+
+
+def describes_subjects(values: Array, subjects: Array) -> bool:
+    """Whether a column, such as age, has one value in each subject, where it could have more."""
+    if (np.bincount(subjects) > 1).sum() < 3:
+        return False
+    known = ~np.isnan(values)
+    some_value = np.empty(subjects.max() + 1)
+    some_value[subjects[known]] = values[known]
+    could_vary = (np.bincount(subjects[known], minlength=1) > 1).any()
+    return bool(could_vary and (values[known] == some_value[subjects[known]]).all())
+
+
+def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
+    """With cells such as `<0.5` or `3 mm` it still does, so as to be reported and not dropped."""
+    parsed = ~np.isnan(values)
+    if cells.dtype.kind in "fiu":
+        return bool(parsed.any())
+    if cells.dtype.kind in "bmM":
+        return False
+    text = cells[~parsed & ~is_blank(cells)].astype(str)
+    nearly = text.str.strip().str.fullmatch(_NEARLY_A_NUMBER).sum()
+    return bool(parsed.sum() + nearly > (len(text) - nearly) / 4)
+
+
+def _counts_rows(name: str, values: Array, subjects: Array) -> bool:
+    if not (values == np.round(values)).all():
+        return False
+    steps = np.diff(np.sort(values))
+    if (steps == 1).all() or ((steps > 0).all() and _ROW_NUMBER_NAME.fullmatch(fold(name))):
+        return True
+    # 1, 2, 3, ... within each subject: the number of a region.
+    order = np.lexsort((values, subjects))
+    place = np.arange(len(values)) - np.searchsorted(subjects[order], subjects[order])
+    return bool(place.any() and np.ptp(values[order] - place) == 0)
