@@ -55,7 +55,8 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     collapse
         Whether NUTS samples the kernel's parameters alone where it can, or mu and Sigma too.
     draws, tune, chains, target_accept
-        For NUTS. By default, a run with divergences is repeated once with smaller steps.
+        For NUTS. By default it tunes for 200 steps if there is one parameter and else for 400, and
+        a run with divergences is repeated once with smaller steps.
     random_state
         The seed of all draws.
 
@@ -83,7 +84,7 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         covariance_prior: CovariancePrior | None = None,
         collapse: bool = True,
         draws: int = 1000,
-        tune: int = 400,
+        tune: int | None = None,
         chains: int = 4,
         target_accept: float | None = None,
         random_state: Any = None,

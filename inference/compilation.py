@@ -18,6 +18,7 @@ from ..data.arrays import Array, Tensor
 
 @dataclass(frozen=True)
 class Compiled:
+    structure: object
     inputs: list[Tensor]  # the data, then the point
     graphs: list[Tensor]  # the log density, then the variables to record
     density: Any
@@ -36,28 +37,29 @@ class Density:
 compiled: deque[Compiled] = deque(maxlen=32)
 
 
-def density_of(model: Any, names: list[str], start: Array | None = None) -> Density:
-    """Compile `model`, unless one that differs only in its `pm.Data` was compiled before."""
+def density_of(
+    model: Any, names: list[str], start: Array | None = None, structure: object = None
+) -> Density:
+    """Compile `model`, unless one that differs only in its `pm.Data` was compiled before.
+
+    Models of equal `structure` are taken to be such, which spares deriving their densities.
+    """
     # What runs only once is not worth machine code, and no C compiler is needed.
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        shapes = [variable.type.shape for variable in model.value_vars]
-        if start is None or any(None in shape for shape in shapes):
-            initial = list(model.initial_point().values())
-            shapes = [value.shape for value in initial]
-            start = np.concatenate([v.ravel() for v in initial]) if start is None else start
-        inputs, graphs = _flat_graphs(model, names, shapes)
-        for known in compiled:
-            if _same(known, inputs, graphs):
-                break
-        else:
-            compiled.append(known := _compile(inputs, graphs))
+        if start is None:
+            start = np.concatenate([value.ravel() for value in model.initial_point().values()])
+        known = next((c for c in compiled if structure and c.structure == structure), None)
+        if known is None:
+            inputs, graphs = _flat_graphs(model, names)
+            known = next((c for c in compiled if _same(c, inputs, graphs)), None)
+        if known is None:
+            compiled.append(known := _compile(structure, inputs, graphs))
     data = [np.array(variable.get_value(), order="C") for variable in model.data_vars]
     return Density(start, partial(known.density, *data), partial(known.record, *data))
 
 
-def _flat_graphs(
-    model: Any, names: list[str], shapes: list[tuple[int, ...]]
-) -> tuple[list[Tensor], list[Tensor]]:
+def _flat_graphs(model: Any, names: list[str]) -> tuple[list[Tensor], list[Tensor]]:
+    shapes = [value.shape for value in model.initial_point().values()]
     point = pt.tensor("point", shape=(sum(int(np.prod(shape)) for shape in shapes),))
     replacements = {data: data.type(data.name) for data in model.data_vars}
     inputs = [*replacements.values(), point]
@@ -79,11 +81,11 @@ def _same(known: Compiled, inputs: list[Tensor], graphs: list[Tensor]) -> bool:
     )
 
 
-def _compile(inputs: list[Tensor], graphs: list[Tensor]) -> Compiled:
+def _compile(structure: object, inputs: list[Tensor], graphs: list[Tensor]) -> Compiled:
     def function(outputs: list[Tensor]) -> Any:
         # The bare numba function: PyTensor's wrapper would take longer than the arithmetic.
         return pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
 
     log_density, *recorded = graphs
     density = function([log_density, pt.grad(log_density, inputs[-1])])
-    return Compiled(inputs, graphs, density, function(recorded) if recorded else tuple)
+    return Compiled(structure, inputs, graphs, density, function(recorded) if recorded else tuple)

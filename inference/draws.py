@@ -10,13 +10,16 @@ from ..data.errors import InputError
 @dataclass(frozen=True)
 class Sampling:
     draws: int = 1000
-    tune: int = 400
+    tune: int | None = None
     chains: int = 4
     target_accept: float | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("draws", 10), ("tune", 10), ("chains", 1)):
-            if not isinstance(given := getattr(self, name), Integral) or int(given) < least:
+            given = getattr(self, name)
+            if given is None and name == "tune":
+                continue
+            if not isinstance(given, Integral) or int(given) < least:
                 raise InputError(f"{name} must be a whole number from {least} up, not {given!r}.")
         if self.target_accept is not None and not 0 < self.target_accept < 1:
             raise InputError(f"target_accept must lie between 0 and 1, not {self.target_accept}.")

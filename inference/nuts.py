@@ -32,7 +32,9 @@ def sample_collapsed(
     form: ClosedForm, peak: Peak, settings: Sampling, rng: np.random.Generator
 ) -> Draws:
     """Draws of the kernel's parameters, from chains that start scattered around the peak."""
-    density = density_of(collapsed_model(form.cohort, form.kernel, form.prior), [], peak.point)
+    model = collapsed_model(form.cohort, form.kernel, form.prior)
+    structure = form.kernel, form.parameters.shapes
+    density = density_of(model, [], peak.point, structure)
     points, statistics = _sample(density, 2 * peak.root, settings, rng)
     return Draws(points.shape[:2], form.parameters.values(points), statistics)
 
@@ -86,7 +88,7 @@ def _run(
     sampler = nutpie.sample(
         target,
         draws=settings.draws,
-        tune=settings.tune,
+        tune=settings.tune or (200 if len(density.start) == 1 else 400),
         chains=settings.chains,
         cores=1,  # the density holds Python's lock
         seed=int(rng.integers(2**63)),

@@ -14,7 +14,7 @@ _worker = threading.local()
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`. Inside such work it stays on one thread, so that cores and memory are not overrun."""
+    """As `map`. Within such work it stays on one thread, not to overrun cores and memory."""
     if len(items) < 2 or hasattr(_worker, "abandoned"):
         yield from map(work, items)
         return

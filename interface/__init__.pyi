@@ -4,6 +4,11 @@ from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
 from .data.reading import read_table as read_table
 from .evaluation.assessment import Assessment as Assessment
+from .evaluation.checks.checking import Checks as Checks
+from .evaluation.checks.checking import check as check
+from .evaluation.checks.correlations import Table1 as Table1
+from .evaluation.checks.correlations import table_1 as table_1
+from .evaluation.checks.finding import Finding as Finding
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import compare_by_subject as compare_by_subject
 from .evaluation.cross_validation import cross_validate as cross_validate
@@ -11,6 +16,7 @@ from .evaluation.external import score_model as score_model
 from .evaluation.reduction import Reduce as Reduce
 from .evaluation.sensitivity import feature_subsets as feature_subsets
 from .evaluation.sensitivity import prior_sensitivity as prior_sensitivity
+from .evaluation.studies.catalogue import study as study
 from .inference.classifier import JointClassifier as JointClassifier
 from .inference.from_draws import predict_from_draws as predict_from_draws
 from .inference.joint import JointPrediction as JointPrediction

@@ -76,7 +76,7 @@ METHODS = click.Choice(["nuts", "quadrature", "empirical"], case_sensitive=False
 
 sampling = together(
     click.option("--draws", default=1000, show_default=True, help="Draws in each of four chains."),
-    click.option("--tune", default=400, show_default=True, help="Steps to tune each chain."),
+    click.option("--tune", type=int, help="Steps to tune each chain.  [default: 200 or 400]"),
     click.option("--target-accept", type=float, help="Nearer 1, NUTS takes smaller steps."),
     click.option("--seed", default=0, show_default=True, type=click.IntRange(0)),
 )

@@ -27,5 +27,7 @@ def inner(function: Function) -> Function:
     """For a step that allocates nothing, where counting references would outweigh the work."""
     return cast(
         Function,
-        numba.njit(**_OPTIONS, _nrt=False, no_cpython_wrapper=True, forceinline=True)(function),
+        numba.njit(
+            **_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
+        )(function),
     )
