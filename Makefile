@@ -18,6 +18,9 @@ lint: $(VENV)/has-lint
 	$(BIN)/pip install --quiet --no-deps --target build/typed .
 	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml -p cotarget
 
+benchmark: $(VENV)/has-package
+	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
+
 $(VENV)/has-package: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("cotarget needs Python 3.11 or newer; try: make PYTHON=python3.13" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)

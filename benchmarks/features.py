@@ -1,0 +1,42 @@
+"""Every other command as a whole process, on a small and a large simulated table."""
+
+from collections.abc import Iterator
+from contextlib import chdir
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from .timing import Row, cohort, python, seconds, timed
+
+QUESTIONS = "--positive b --alpha 0.8 --miss-all 2 --verify --subjects s.csv --configurations c.csv"
+FIT = "fit train.csv --out other.nc"
+COMMANDS = {
+    "`fit`, NUTS": "fit train.csv --out model.nc",
+    "`fit`, quadrature": f"{FIT} --method quadrature",
+    "`fit`, exponential, quadrature": f"{FIT} --method quadrature --kernel exponential",
+    "`fit`, exponential, NUTS": f"{FIT} --kernel exponential",
+    "`predict`": "predict model.nc new.csv --out out.csv",
+    "`predict`, exponential": "predict other.nc new.csv --out out.csv",
+    "`predict`, every question": f"predict model.nc new.csv --out out.csv {QUESTIONS}",
+    "`predict` to xlsx": "predict model.nc new.csv --out out.xlsx",
+    "`compare` two saved models": "compare model.nc other.nc",
+    "`cv`, with baselines and intervals": "cv train.csv --positive b",
+    "`score`": "score model.nc new.csv --positive b",
+    "`check`": "check train.csv",
+}
+SUBJECTS = (30, 5000)
+
+
+def measure() -> Iterator[Row]:
+    with TemporaryDirectory() as small, TemporaryDirectory() as large:
+        folders = dict(zip(SUBJECTS, (small, large), strict=True))
+        for subjects, folder in folders.items():
+            for seed, name in enumerate(("train", "new")):
+                table = cohort(subjects, (1, 7), features=7, seed=10 + seed)
+                table.to_csv(f"{folder}/{name}.csv", index=False)
+        for name, command in COMMANDS.items():
+            row = {"command": name}
+            for subjects, folder in folders.items():
+                with chdir(folder):
+                    elapsed = timed(partial(python, "-m", "cotarget", *command.split()))[0]
+                row[f"{subjects:,} subjects"] = seconds(elapsed)
+            yield row

@@ -1,0 +1,100 @@
+"""Cross-validation and prediction beside scikit-learn, and beside the paper's own recipe."""
+
+import tracemalloc
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from sklearn.discriminant_analysis import QuadraticDiscriminantAnalysis
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
+
+import cotarget as ct
+
+from . import literal
+from .timing import Row, cohort, comparison, faster, python, side_by_side, times
+
+FEATURES = [f"f{number}" for number in range(1, 6)]
+
+
+def measure() -> Iterator[Row]:
+    nodules = ct.example_table("lidc_nodules")
+    yield leave_one_out("lidc_nodules", nodules, ["diameter_mm", "volume_mm3"], "4x faster")
+    yield leave_one_out("16 subjects", cohort(16), [], "no slower")
+    yield one_large_subject()
+    many = cohort(100_000, seed=1)
+    yield many_subjects(cohort(16), many, "at most 8x its time")
+    yield many_subjects(cohort(1000), many, "at most 4x its time")
+    yield from commands()
+
+
+def leave_one_out(name: str, table: pd.DataFrame, log: list[str], goal: str) -> Row:
+    model = ct.JointClassifier(log=log, method="quadrature")
+    arrays = model.cohort(table, "label")
+    qda = partial(
+        cross_val_predict,
+        QuadraticDiscriminantAnalysis(),
+        arrays.features,
+        arrays.labels,
+        groups=arrays.subjects,
+        cv=LeaveOneGroupOut(),
+        method="predict_proba",
+    )
+    ours, other = side_by_side(
+        lambda: ct.cross_validate(model, table, "label").probabilities, qda, repeats=9
+    )
+    return faster(f"leave one subject out, {name}", ours, other, "QDA", goal)
+
+
+def one_large_subject() -> Row:
+    table, subject = cohort(16), cohort(1, (20, 20), seed=1)
+    model = ct.JointClassifier(method="quadrature").fit(table, "label")
+    by_paper = partial(
+        literal.configuration_probabilities,
+        model.cohort(table, "label"),
+        subject[FEATURES].head(8).to_numpy(),
+    )
+    found = model.predict_joint(subject.head(8)).configurations(top=None).sort_values("labels")
+    np.testing.assert_allclose(found["probability"], by_paper(), atol=1e-4)
+    ours, other = side_by_side(partial(model.predict_joint, subject), by_paper, repeats=3)
+    tracemalloc.start()
+    model.predict_joint(subject)
+    peak = tracemalloc.get_traced_memory()[1] / 1e6
+    tracemalloc.stop()
+    return comparison(
+        "configurations a second, one subject of 20 targets",
+        f"{2**20 / ours:,.0f}, in {peak:.0f} MB",
+        f"{2**8 / other:,.0f}, eq. 14 and 16 literally",
+        times(2**12 * other / ours),
+        "1,000x, under 1 GB",
+    )
+
+
+def many_subjects(table: pd.DataFrame, new: pd.DataFrame, goal: str) -> Row:
+    model = ct.JointClassifier(method="quadrature").fit(table, "label")
+    qda = QuadraticDiscriminantAnalysis().fit(table[FEATURES], table["label"])
+    ours, other = side_by_side(
+        partial(model.predict_proba, new), partial(qda.predict_proba, new[FEATURES])
+    )
+    work = f"`predict_proba` on 100,000 subjects, trained on {table['subject'].nunique():,}"
+    return faster(work, ours, other, "QDA", goal)
+
+
+def commands() -> Iterator[Row]:
+    with TemporaryDirectory() as name:
+        model, patient = Path(name) / "model.nc", Path(name) / "patient.csv"
+        ct.JointClassifier(random_state=0).fit(cohort(16), "label").save(model)
+        cohort(1, (4, 4), seed=1).to_csv(patient, index=False)
+        predict, helping, imports = side_by_side(
+            partial(python, "-m", "cotarget", "predict", model, patient),
+            partial(python, "-m", "cotarget", "--help"),
+            partial(python, "-c", "import pandas, xarray, sklearn.base"),
+            repeats=9,
+        )
+    other = "importing pandas, xarray and sklearn.base"
+    yield faster(
+        "`cotarget predict`, one patient", predict, imports, other, "at most 1.5x its time"
+    )
+    yield faster("`cotarget --help`", helping, imports, "the same", "3.3x faster")
