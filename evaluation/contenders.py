@@ -82,11 +82,7 @@ class Contender:
     @property
     def refits(self) -> bool:
         """Whether leaving out single subjects takes a fit for each."""
-        if not self.is_plain:
-            return True
-        specification = self.steps.model.specification()
-        subtractable = self.method == "quadrature" or not specification.kernel.free
-        return not (specification.has_closed_form and subtractable)
+        return not (self.is_plain and self.steps.model.specification().can_subtract(self.method))
 
 
 def choose_method(model: JointClassifier, cohort: Cohort, method: str | None) -> str:

@@ -16,12 +16,11 @@ from ..data.columns import (
     LARGEST_VALUE,
     Columns,
     Names,
-    default_features,
-    describes_subjects,
     find,
     fold,
     select,
 )
+from ..data.default_features import default_features, describes_subjects
 from ..data.errors import InputError
 from ..data.labels import PerRow, number_classes, number_subjects, per_row
 

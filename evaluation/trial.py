@@ -1,26 +1,23 @@
 """One table and its folds, on which models and baselines make their held-out predictions."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.base import clone
 
 from ..data.arrays import Array
 from ..data.checks import check_classes
 from ..data.cohort import Cohort
-from ..data.errors import CotargetWarning, InputError, listing, warn
 from ..data.labels import Series
-from ..data.progress import progress
 from ..inference.classifier import as_seed
 from ..inference.cross_prediction import predict_held_out
 from ..inference.draws import Sampling
 from ..inference.joint import JointPrediction
+from ..inference.workers import in_each_fold
 from .assessment import Truth
 from .baselines import SubjectFolds
 from .contenders import Contender, Steps
@@ -93,35 +90,20 @@ class Trial:
         return np.argsort(self._held_out[0], kind="stable")
 
     def _in_each_fold(self, task: Callable[..., Result], *arguments: Any) -> list[Result]:
-        count = len(self.folds)
-        tasks = (delayed(self._run)(number, task, *arguments) for number in range(count))
-        done = list(progress(Parallel(self.n_jobs, return_as="generator")(tasks), "Folds", count))
-        for message in list(dict.fromkeys(m for _, said in done for m in said))[:3]:
-            warn(f"In a fold: {message}")
-        return [result for result, _ in done]
+        held_out = [self.folds[number][1] for number in range(len(self.folds))]
+        run = partial(self._run, task, arguments)
+        return in_each_fold(run, held_out, self.cohort.subject_ids, self.n_jobs)
 
-    def _run(
-        self, number: int, task: Callable[..., Result], steps: Steps, *arguments: Any
-    ) -> tuple[Result, list[str]]:
-        """A fold's result, and its warnings, which a worker could not show."""
-        training, held_out = self.folds[number]
+    def _run(self, task: Callable[..., Result], arguments: tuple[Any, ...], number: int) -> Result:
+        (training, held_out), (steps, *others) = self.folds[number], arguments
         (train, y_train), (test, y_test) = (
             (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
         )
-        with warnings.catch_warnings(
-            record=True, action="always", category=CotargetWarning
-        ) as said:
-            warnings.filterwarnings("ignore", ".*far from every class")  # the scores show it
-            try:
-                check_classes(self.cohort.take_subjects(training))
-                if steps.front is not None:
-                    front = clone(steps.front)
-                    train, test = front.fit_transform(train, y_train), front.transform(test)
-                result = task(steps, (train, y_train), (test, y_test), *arguments)
-            except InputError as error:
-                ids = listing(self.cohort.subject_ids[held_out], 3)
-                raise InputError(f"In the fold that holds out {ids}: {error}") from None
-        return result, [str(w.message) for w in said or () if w.category is CotargetWarning]
+        check_classes(self.cohort.take_subjects(training))
+        if steps.front is not None:
+            front = clone(steps.front)
+            train, test = front.fit_transform(train, y_train), front.transform(test)
+        return task(steps, (train, y_train), (test, y_test), *others)
 
 
 Labelled = tuple[pd.DataFrame, Series]

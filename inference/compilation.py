@@ -84,7 +84,9 @@ def _same(known: Compiled, inputs: list[Tensor], graphs: list[Tensor]) -> bool:
 def _compile(structure: object, inputs: list[Tensor], graphs: list[Tensor]) -> Compiled:
     def function(outputs: list[Tensor]) -> Any:
         # The bare numba function: PyTensor's wrapper would take longer than the arithmetic.
-        return pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+        bare = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+        bare.targetoptions["nogil"] = True  # so that chains can run side by side
+        return bare
 
     log_density, *recorded = graphs
     density = function([log_density, pt.grad(log_density, inputs[-1])])

@@ -1,15 +1,13 @@
 """Held-out joint predictions for every subject of a cohort."""
 
-import warnings
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from ..data.arrays import Array, chunks
 from ..data.cohort import Cohort
-from ..data.errors import CotargetWarning, InputError, listing, warn
-from ..data.progress import progress
+from ..data.errors import InputError
 from ..models.specification import Specification
 from .configurations import ConfigurationPosterior, Job, Solver
 from .draws import Sampling
@@ -18,6 +16,7 @@ from .held_out import Folds, HeldOutPosterior
 from .joint import JointPrediction
 from .label_prior import LabelPrior
 from .posterior import Posterior
+from .workers import in_each_fold
 
 # A fold is refitted if subtraction would leave less than this share of some variance, or if its
 # posterior lies where the whole cohort's nodes resolve it worse than this.
@@ -44,28 +43,16 @@ def predict_held_out(
         sampling = Sampling(draws=10, chains=1)
 
     def refitted(held_out: Sequence[Array]) -> list[Job]:
-        tasks = (
-            delayed(_refit)(cohort, fold, specification, method, sampling, seed)
-            for fold in held_out
-        )
-        done = Parallel(n_jobs, return_as="generator")(tasks) if len(held_out) else []
-        jobs, messages = [], []
-        for fold, (posterior, said) in zip(
-            held_out, progress(done, "Folds", len(held_out)), strict=True
-        ):
+        task = partial(_refit, cohort, specification, method, sampling, seed, held_out)
+        posteriors, jobs = in_each_fold(task, held_out, cohort.subject_ids, n_jobs), []
+        for fold, posterior in zip(held_out, posteriors, strict=True):
             counts = cohort.class_counts - cohort.block_sizes[fold].sum(0)
             prior = LabelPrior(cohort.classes, np.log(counts / counts.sum())[None])
             jobs += Solver(posterior, cohort, prior, seed).jobs(fold)
-            messages += said
-        for message in list(dict.fromkeys(messages))[:3]:
-            warn(f"In a fold: {message}")
         return jobs
 
-    needs_no_refit = specification.has_closed_form and (
-        method == "quadrature" or not specification.kernel.free
-    )
     everyone = np.arange(cohort.n_subjects)
-    if folds is not None or not needs_no_refit:
+    if folds is not None or not specification.can_subtract(method):
         specification.check(method, cohort)
         jobs = refitted(list(everyone[:, None]) if folds is None else folds)
         return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs))
@@ -114,25 +101,15 @@ def _subtractable(folds: Folds) -> Array:
 
 def _refit(
     cohort: Cohort,
-    held_out: Array,
     specification: Specification,
     method: str,
     sampling: Sampling,
     seed: int,
-) -> tuple[Posterior, list[str]]:
-    """A fold's posterior, and its warnings, which a worker could not show."""
-    rest = np.setdiff1d(np.arange(cohort.n_subjects), held_out)
-    rng = np.random.default_rng([seed, int(min(held_out))])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", CotargetWarning)
-        try:
-            if not len(rest):
-                raise InputError("No subject is left to fit to.")
-            posterior = fit(
-                cohort.take_subjects(rest), specification, method, sampling, rng
-            ).posterior
-        except InputError as error:
-            raise InputError(
-                f"In the fold without subject {listing(cohort.subject_ids[held_out], 3)}: {error}"
-            ) from None
-    return posterior, [str(w.message) for w in caught if w.category is CotargetWarning]
+    held_out: Sequence[Array],
+    number: int,
+) -> Posterior:
+    rest = np.setdiff1d(np.arange(cohort.n_subjects), held_out[number])
+    if not len(rest):
+        raise InputError("No subject is left to fit to.")
+    rng = np.random.default_rng([seed, int(min(held_out[number]))])
+    return fit(cohort.take_subjects(rest), specification, method, sampling, rng).posterior

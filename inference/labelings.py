@@ -20,7 +20,8 @@ def class_subsets(n: int, n_classes: int) -> Array:
     The last target is the lowest bit, so that the subsets too come nearly in counting order.
     """
     bits = np.eye(n_classes, dtype=np.intp) << np.arange(n)[::-1, None, None]
-    return np.array([sum_over_targets(bits[:, c]) for c in range(n_classes)])
+    compact = np.intp if n_classes <= 4 else np.uint16  # the first indexes fastest
+    return np.array([sum_over_targets(bits[:, c]).astype(compact) for c in range(n_classes)])
 
 
 def sum_over_targets(terms: Array) -> Array:

@@ -1,6 +1,8 @@
 """NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
 
 import sys
+from functools import partial
+from timeit import repeat
 
 import numpy as np
 import nutpie
@@ -74,7 +76,9 @@ def _run(
         return np.asarray(density.start + scatter @ jitter)
 
     # Compile here, where Ctrl-C and errors reach the user, and not in the sampler's thread.
-    density.value_and_gradient(np.array(density.start))
+    once = partial(density.value_and_gradient, np.array(density.start))
+    once()
+    is_slow = min(repeat(once, number=1, repeat=3)) * settings.draws * settings.chains > 0.15
     # nutpie's own PyMC front end spends seconds in every process on a wrapper it cannot cache.
     target = from_pyfunc(
         len(density.start),
@@ -90,12 +94,12 @@ def _run(
         draws=settings.draws,
         tune=settings.tune or (200 if len(density.start) == 1 else 400),
         chains=settings.chains,
-        cores=1,  # the density holds Python's lock
+        cores=None if is_slow else 1,  # threads would only queue for Python's lock
         seed=int(rng.integers(2**63)),
         target_accept=acceptance,
         store_unconstrained=True,
         save_warmup=False,
-        progress_bar=sys.stderr.isatty(),
+        progress_bar=is_slow and sys.stderr.isatty(),
         blocking=False,  # or Ctrl-C would return half a sample as if it were whole
     )
     try:

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.arrays import Array
 from .compiling import compiled
 
-# A pivot below this share of its diagonal entry is rounding error.
+# A pivot below this share of its diagonal entry is mere rounding error.
 SINGULAR_BELOW = 1e-13
 
 

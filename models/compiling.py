@@ -25,9 +25,5 @@ def compiled(function: Function) -> Function:
 
 def inner(function: Function) -> Function:
     """For a step that allocates nothing, where counting references would outweigh the work."""
-    return cast(
-        Function,
-        numba.njit(
-            **_OPTIONS, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-        )(function),
-    )
+    bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_OPTIONS, **bare, forceinline=True)(function))

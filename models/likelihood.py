@@ -32,7 +32,8 @@ def log_likelihood_by_subject(
     log_det_sigma = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
 
     result = np.empty((len(mu), cohort.n_subjects))
-    for subjects in chunks(cohort.n_subjects, cells_each=forms[0].size + len(mu)):
+    each = forms[0].size + 3 * cohort.n_classes * len(mu)
+    for subjects in chunks(cohort.n_subjects, cells_each=each):
         part = cohort.take_subjects(np.arange(cohort.n_subjects)[subjects], keep_centre=True)
         log_det_psi, squares = _squares(part, kernel, values, forms)
         terms = log_likelihood(part.block_sizes, m, log_det_psi, log_det_sigma[:, None], squares)

@@ -38,6 +38,10 @@ class Specification:
     def has_closed_form(self) -> bool:
         return isinstance(self.covariance_prior, Conjugate)
 
+    def can_subtract(self, method: str | None) -> bool:
+        """Whether a subject can be left out of a fit without fitting again."""
+        return self.has_closed_form and (method == "quadrature" or not self.kernel.free)
+
     def obstacle(self, method: str, cohort: Cohort) -> str | None:
         """Why `method` cannot fit this model to the cohort, or None if it can."""
         if method not in METHODS:
