@@ -19,7 +19,7 @@ from .columns import (
     numbers,
     select,
 )
-from .default_features import default_features
+from .default_features import default_features, gives_labels, is_r_row_number
 from .errors import InputError, listing
 from .labels import Index, PerRow, number_classes, number_subjects, per_row
 
@@ -106,13 +106,15 @@ class Cohort(Targets):
 
         subject = str(find(table, subject))
         subjects, ids = number_subjects(table, subject)
-        # Labels coded 0 and 1 must not come back as a feature.
-        names = [str(name) for name in table.columns if str(name) not in (subject, str(given.name))]
+        names = [str(name) for name in table.columns if str(name) != subject]
+        if str(given.name) in names and gives_labels(table[find(table, given.name)], codes):
+            names.remove(str(given.name))
+        unwanted = select(names, exclude, "a column to exclude")
         xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
-        axes = select(names, xyz if coords is None else coords, "a coordinate")
+        usual = [name for name in xyz if name not in unwanted and not is_r_row_number(table, name)]
+        axes = select(names, usual if coords is None else coords, "a coordinate")
         if len(axes) > 3:
             raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
-        unwanted = select(names, exclude, "a column to exclude")
         if features is None:
             candidates = [name for name in names if name not in (*xyz, *axes, *unwanted)]
             chosen = default_features(table, candidates, subjects)
@@ -187,6 +189,8 @@ def require_table(table: object) -> None:
             f"Expected a pandas DataFrame with a column of subjects, not {type(table).__name__}. "
             "Read a file with read_table; in a Pipeline, use set_output(transform='pandas')."
         )
+    if table.columns.nlevels > 1:
+        raise InputError("The table's columns have several levels. Give each one a single name.")
     if not len(table):
         raise InputError("The table has no rows.")
 

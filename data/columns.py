@@ -77,6 +77,8 @@ def select(available: Sequence[str], patterns: Names, purpose: str) -> tuple[str
 
 
 def as_list(names: Names) -> list[str]:
+    if isinstance(names, bool):
+        raise InputError(f"Expected names of columns, or '*' for all of them, not {names}.")
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 

@@ -62,13 +62,34 @@ def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
     return bool(parsed.sum() + nearly > (len(text) - nearly) / 4)
 
 
+def gives_labels(cells: "pd.Series[Any]", labels: Array) -> bool:
+    """Whether the labels follow from a column, which must then not come back as a feature."""
+    codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+    label_of = np.empty(len(distinct), labels.dtype)
+    label_of[codes] = labels
+    return len(distinct) < 0.9 * len(cells) and bool((label_of[codes] == labels).all())
+
+
+def is_r_row_number(table: pd.DataFrame, name: str) -> bool:
+    """R's read.csv calls the row numbers that its write.csv wrote `X`."""
+    return name == "X" and _counts_rows(name, to_floats(table[name]), np.arange(len(table)))
+
+
 def _counts_rows(name: str, values: Array, subjects: Array) -> bool:
+    """Rows may have been dropped, or tables joined. A measure in whole numbers would have ties."""
     if not (values == np.round(values)).all():
         return False
-    steps = np.diff(np.sort(values))
-    if (steps == 1).all() or ((steps > 0).all() and _ROW_NUMBER_NAME.fullmatch(fold(name))):
+    n, steps = len(values), np.diff(values)
+    distinct = len(np.unique(values)) == n
+    if _ROW_NUMBER_NAME.fullmatch(fold(name)) or (distinct and np.ptp(values) == n - 1):
+        return True
+    if n >= 12 and ((steps > 0).all() or (steps == 1).mean() > 0.7):
+        return True
+    if n >= 25 and distinct and np.ptp(values) < 2 * n:
         return True
     # 1, 2, 3, ... within each subject: the number of a region.
     order = np.lexsort((values, subjects))
-    place = np.arange(len(values)) - np.searchsorted(subjects[order], subjects[order])
-    return bool(place.any() and np.ptp(values[order] - place) == 0)
+    within = np.diff(values[order])[np.diff(subjects[order]) == 0]
+    small = np.ptp(values) < 3 * np.bincount(subjects).max()
+    enough = len(within) >= (3 if (within == 1).all() else 15)
+    return bool(small and enough and within.all())

@@ -89,6 +89,15 @@ def _split_irregular(body: bytes, header: Header) -> list[Column]:
                 f"{len(header.names)}. Name every column, and put quotation marks around a value "
                 f"that contains {header.view!r}."
             )
+    # Among rows that nearly all reach the last column, a short one has lost a cell somewhere.
+    filled = [k for k, row in enumerate(rows) if sum(map(bool, row)) > len(names) / 2]
+    short = [k for k in filled if len(rows[k]) < len(names)]
+    if short and names[-1] and len(short) <= len(filled) / 5:
+        raise InputError(
+            f"row {header.row + 1 + short[0]} has {len(rows[short[0]])} cells where others have "
+            f"{len(names)}, so its values may be in the wrong columns. "
+            f"Write a {header.view!r} for each empty cell."
+        )
     columns = islice(zip_longest(names, *rows), len(names))
     return [Column(name, text_cells(cells)) for name, *cells in columns]
 

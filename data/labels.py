@@ -69,6 +69,7 @@ def number_classes(
 
     classes = found
     if listed is not None:
+        listed = [listed] if isinstance(listed, str) else listed
         classes = found[list({class_number(found, name): None for name in listed})]
         if len(dropped := found[~found.isin(classes)]):
             warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
@@ -92,8 +93,10 @@ def number_classes(
 
 def class_number(classes: Index, name: object) -> int:
     """The position of a class, given by its label or by that label as text."""
+    whole = isinstance(name, float) and name.is_integer()  # as blanks make of a column of 0 and 1
+    spellings = {str(name).strip(), f"{name:.0f}" if whole else ""}
     for number, label in enumerate(classes):
-        if label == name or str(label) == str(name).strip():
+        if label == name or str(label) in spellings:
             return number
     raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
 

@@ -11,7 +11,6 @@ import pandas as pd
 from ..data.arrays import Array
 from ..data.errors import InputError, listing
 from ..data.labels import Index, Series, class_number
-from ..inference.decisions import by_target
 from ..inference.joint import JointPrediction
 from ..inference.losses import Loss, positive_number
 from .predicted import Predicted
@@ -50,7 +49,7 @@ class Costs(NamedTuple):
         classes, decided = pd.RangeIndex(probabilities.shape[1]), {}
         for alpha in (None, *self.alphas):
             rule = EQUAL_COSTS if alpha is None else f"alpha {alpha:g}"
-            decided[rule] = by_target(probabilities, Loss.read(classes, alpha, self.positive))
+            decided[rule] = Loss.read(classes, alpha, self.positive).best_by_target(probabilities)
         return decided
 
 

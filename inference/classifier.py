@@ -187,7 +187,7 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         from .storage import save
 
         check_is_fitted(self)
-        save(self, Path(path))
+        save(self, Path(path).expanduser())
 
 
 def as_seed(random_state: Any) -> int:

@@ -1,9 +1,9 @@
 """From a posterior to the probabilities of every new subject's configurations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,10 @@ from .labelings import all_configurations, marginalise
 from .outliers import far_from_every_class
 from .posterior import Posterior
 from .threads import in_threads
+
+if TYPE_CHECKING:
+    from .islands import Sample
+    from .particles import Mover
 
 MOST_CONFIGURATIONS = 1 << 20
 
@@ -34,8 +38,17 @@ class Configurations:
     weights: Array  # (subjects, configurations), summing to 1
     marginals: Array  # (subjects, targets, classes)
     error: Array  # (subjects, targets): numerical or Monte Carlo, of the marginals
+    coverage: float = 1.0  # the probability that the truth is among `labels`
+    find_leaders: Callable[[], tuple[Array, Array]] | None = None  # where that is low
+
+    @cached_property
+    def leaders(self) -> tuple[Array, Array]:
+        """Labels that include the most probable, and their probabilities for each subject."""
+        return (self.labels, self.weights) if self.find_leaders is None else self.find_leaders()
 
     def take(self, run: slice) -> "Configurations":
+        if len(self.batch.groups) == 1:
+            return self
         arrays = self.weights[run], self.marginals[run], self.error[run]
         return Configurations(self.batch.take(run), self.labels, self.exact, *arrays)
 
@@ -73,14 +86,11 @@ class Solver:
         return self._enumerate(batch) if enumerable else self._sample(batch)
 
     def _sample(self, batch: Batch) -> Configurations:
-        from .particles import Mover  # and with it numba, which is slow to import
-        from .sampling import sample_configurations
+        from .sampling import sample_configurations  # and with it numba, which is slow to import
         from .tempering import NoSupportError
 
-        nodes = self.posterior.rung(-1, batch.groups).as_student()
-        mover = Mover(nodes, self.targets, batch.rows[0], self.prior, self.seed)
         try:
-            sample = sample_configurations(mover, self.effort)
+            sample = sample_configurations(self._mover(batch), self.effort)
         except NoSupportError:
             subject = listing(self.targets.subject_ids[batch.groups])
             raise InputError(
@@ -90,9 +100,22 @@ class Solver:
             ) from None
         error = sample.error
         if self.posterior.is_bare_draws:
-            error = np.hypot(error, 0.5 / np.sqrt(sample.effective_nodes))
+            error = np.hypot(error, 0.5 * np.linalg.norm(sample.of_nodes))
         arrays = sample.weights[None], sample.marginals[None], error[None]
-        return Configurations(batch, sample.labels, False, *arrays)
+        leaders = partial(self._leaders, batch, sample) if sample.coverage < 0.8 else None
+        return Configurations(batch, sample.labels, False, *arrays, sample.coverage, leaders)
+
+    def _leaders(self, batch: Batch, sample: "Sample") -> tuple[Array, Array]:
+        from .leaders import leading_configurations
+
+        labels, probabilities = leading_configurations(self._mover(batch), sample)
+        return labels, probabilities[None]
+
+    def _mover(self, batch: Batch) -> "Mover":
+        from .particles import Mover
+
+        nodes = self.posterior.rung(-1, batch.groups).as_student()
+        return Mover(nodes, self.targets, batch.rows[0], self.prior, self.seed)
 
     def _enumerate(self, batch: Batch) -> Configurations:
         n, n_classes = batch.rows.shape[1], len(self.prior.classes)

@@ -5,32 +5,26 @@ import numpy as np
 from ..data.arrays import Array, chunks
 from .configurations import Configurations
 from .losses import Loss
+from .risk_search import search
 
 # Up to this many configurations, the loss of every pair is tabulated once for a whole batch.
 TABULATED = 512
 
 
-def by_target(marginals: Array, loss: Loss) -> Array:
-    """Minimum risk under a loss that adds over targets: each is decided from its own marginal."""
-    risks = marginals @ loss.matrix
-    # Where decisions cost the same, as the negative classes do under alpha, take the likeliest.
-    tied = risks <= risks.min(-1, keepdims=True) + 1e-14 * np.abs(loss.matrix).max()
-    return np.asarray(np.where(tied, marginals, -1).argmax(-1))
-
-
 def minimum_risk(part: Configurations, loss: Loss) -> Array:
     """(subjects, targets): the decision of least expected loss."""
     if loss.joint is None:
-        return by_target(part.marginals, loss)
+        return loss.best_by_target(part.marginals)
     if part.exact and len(part.labels) <= TABULATED:
         risks = part.weights @ loss.between(part.labels, part.labels)
         tied = risks <= risks.min(1, keepdims=True) + 1e-12
         return np.asarray(part.labels[np.where(tied, part.weights, -1).argmax(1)])
-    return np.array([_search(part, weights, loss)[0] for weights in part.weights])
+    return np.array([search(part, weights, loss)[0] for weights in part.weights])
 
 
 def most_probable(part: Configurations) -> Array:
-    return np.asarray(part.labels[part.weights.argmax(1)])
+    labels, probabilities = part.leaders
+    return np.asarray(labels[probabilities.argmax(1)])
 
 
 def expected_loss(part: Configurations, decisions: Array, loss: Loss) -> Array:
@@ -60,7 +54,7 @@ def value_of_verifying(part: Configurations, loss: Loss) -> Array:
             if table is not None:
                 after[:, target] += (given @ table).min(1)
             else:
-                after[:, target] += [_search(part, w, loss)[1] if w.any() else 0 for w in given]
+                after[:, target] += [search(part, w, loss)[1] if w.any() else 0 for w in given]
     return np.maximum(now[:, None] - after, 0)
 
 
@@ -72,50 +66,3 @@ def _pair_probabilities(labels: Array, weights: Array, n_classes: int) -> Array:
         has_class = (labels[run, :, None] == np.arange(n_classes)).reshape(-1, width).astype(float)
         pairs += (has_class.T * weights[:, None, run]) @ has_class
     return pairs.reshape(len(weights), -1, n_classes, labels.shape[1], n_classes)
-
-
-def _search(part: Configurations, weights: Array, loss: Loss) -> tuple[Array, float]:
-    """The best decision and its risk, by branch and bound.
-
-    The joint costs of true configurations are added up from the likeliest down. None is negative,
-    so a candidate is out as soon as its partial risk passes the whole risk of another.
-    """
-    assert loss.joint is not None
-    joint, n_classes = loss.joint, len(loss.matrix)
-    order = np.argsort(-weights)[: np.count_nonzero(weights)]
-    truths, weights = part.labels[order], weights[order]
-    marginals = np.stack([np.bincount(column, weights, n_classes) for column in truths.T])
-    by_class = marginals @ loss.matrix
-    candidates = (
-        part.labels if part.exact else _nearby(truths, by_target(marginals, loss), n_classes)
-    )
-    risks = sum(costs[column] for costs, column in zip(by_class, candidates.T, strict=True))
-    assert isinstance(risks, np.ndarray)
-    best, least, done, step = candidates[0], np.inf, 0, 1
-    while len(candidates):
-        leader = int(risks.argmin())
-        rest = (
-            weights[done:] @ joint(truths[done:], candidates[[leader]])[:, 0]
-            if done < len(truths)
-            else 0
-        )
-        if risks[leader] + rest < least:
-            best, least = candidates[leader], risks[leader] + rest
-        still_in = risks < least
-        still_in[leader] = False
-        candidates, risks = candidates[still_in], risks[still_in]
-        run = slice(done, min(done + step, len(truths)))
-        if len(candidates) and run.stop > done:
-            risks += weights[run] @ joint(truths[run], candidates)
-        done, step = run.stop, min(4 * step, max(1, (1 << 22) // max(1, len(candidates))))
-    return best, float(least)
-
-
-def _nearby(truths: Array, decision: Array, n_classes: int) -> Array:
-    """Candidates where not all can be listed: likely ones, and `decision` changed once."""
-    n = len(decision)
-    changed = np.tile(decision.astype(truths.dtype), (n * n_classes, 1))
-    changed[np.arange(n * n_classes), np.repeat(np.arange(n), n_classes)] = np.tile(
-        np.arange(n_classes), n
-    )
-    return np.vstack([truths[:1000], changed])

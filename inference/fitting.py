@@ -96,6 +96,11 @@ def _at_best_point(form: ClosedForm, sampling: Sampling) -> Fit:
     point = maximise(lambda at: form.log_evidence(parameters.values(at)), parameters.centre)
     require_positive_definite(form, point[None])
     values = parameters.values(point)
+    if (~parameters.bounded & (point - parameters.centre > 8)).any():
+        warn(
+            "The correlation does not fall with distance, so the scale has no finite estimate. "
+            "The compound kernel says the same more simply."
+        )
     draws = Draws(shape, {k: np.broadcast_to(v, shape + v.shape) for k, v in values.items()})
     summary = _summary(form.cohort, form.kernel, [parameters.constrain(point)])
     return Fit(Posterior.at_point(form, point), draws, summary, form)
@@ -139,6 +144,8 @@ def _summary(cohort: Cohort, kernel: Kernel, columns: list[Array]) -> pd.DataFra
 
 
 def _warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:
+    if "scale" in kernel.free and not np.ptp(cohort.coords, axis=0).any():
+        warn("All targets have the same coordinates, so the data say nothing about the scale.")
     unpaired = ~(cohort.block_sizes > 1).any(0)
     if kernel.free and (unpaired.any() if kernel.per_class else unpaired.all()):
         which = "one class" if unpaired.all() else f"class {listing(cohort.classes[unpaired])}"

@@ -20,7 +20,9 @@ class Sample(NamedTuple):
     weights: Array
     marginals: Array  # (targets, classes)
     error: Array  # (targets,)
-    effective_nodes: float
+    of_nodes: Array  # their posterior probabilities
+    log_evidence: float
+    coverage: float  # the posterior probability of all the configurations in the sample
 
 
 class Islands:
@@ -72,12 +74,18 @@ class Islands:
         each = (self.weights / self.tallies[:, 0].sum(1))[islands]
         kept = each > 1e-16
         distinct, which = np.unique(labels[kept].view(f"V{self.mover.n}"), return_inverse=True)
+        # Of what one island saw, the share that others saw too is what they cover (Good, Turing).
+        count, which = len(self.log_evidence), which.ravel()
+        witnesses = np.bincount(np.unique(which * count + islands[kept]) // count)
+        alive = self.weights > 0
         return Sample(
             distinct.view(np.int8).reshape(-1, self.mover.n),
-            np.bincount(which.ravel(), each[kept]),
+            np.bincount(which, each[kept]),
             np.tensordot(self.weights, self._marginals, 1),
             self.error(),
-            1 / (np.bincount(nodes, each) ** 2).sum(),
+            np.bincount(nodes, each, self.mover.nodes.n_nodes),
+            float(self.weights[alive] @ self.log_evidence[alive]),
+            float(each[kept] @ (witnesses[which] > 1)),
         )
 
     def _record(self, islands: Array, particles: Particles) -> None:

@@ -1,6 +1,7 @@
 """A joint prediction, and the questions that can be put to it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -73,15 +74,36 @@ class JointPrediction:
         """
         if top is not None and top < 1:
             raise InputError(f"top must be at least 1, or None for all, not {top}.")
-        return self._ranked(
-            subject, lambda sorted_weights: np.arange(sorted_weights.shape[1]) < (top or np.inf)
-        )
+        most = top or np.inf
+        return self._ranked(subject, self._parts(subject), lambda p: np.arange(p.shape[1]) < most)
 
     def credible_set(self, subject: object = None, level: float = 0.95) -> pd.DataFrame:
-        """The fewest configurations that together have probability `level`."""
+        """The fewest configurations that together have probability `level`.
+
+        A sampled subject can have too many to list. It is then refused or, among all, left out.
+        """
         if not 0 < level < 1:
             raise InputError(f"level must lie strictly between 0 and 1, not {level}.")
-        return self._ranked(subject, lambda weights: weights.cumsum(1) - weights < level)
+        spread: list[int] = []
+
+        def listable() -> Iterator[Configurations]:
+            for part in self._parts(subject):
+                if part.coverage >= level:
+                    yield replace(part, find_leaders=None)
+                else:
+                    spread.append(part.batch.groups[0])
+
+        table = self._ranked(subject, listable(), lambda p: p.cumsum(1) - p < level)
+        if spread:
+            message = (
+                f"Subject {listing(self._targets.subject_ids[spread])} has more configurations in "
+                f"its {level:.0%} set than were sampled, so the set cannot be listed. Use its "
+                "targets' probabilities, or the distribution of their number."
+            )
+            if subject is not None:
+                raise InputError(message)
+            warn(message)
+        return table
 
     def count_distribution(self, positive: object) -> pd.DataFrame:
         """For each subject, the probability that 0, 1, 2, ... of its targets are positive."""
@@ -117,7 +139,7 @@ class JointPrediction:
         """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         if cost.joint is None:
-            return self._named(decisions.by_target(self._posterior.marginals, cost), "decision")
+            return self._named(cost.best_by_target(self._posterior.marginals), "decision")
         chosen = self._by_target(lambda part: decisions.minimum_risk(part, cost))
         return self._named(chosen, "decision")
 
@@ -168,21 +190,27 @@ class JointPrediction:
     def _named(self, numbers: Array, name: str) -> Series:
         return pd.Series(self.classes[numbers.astype(int)], self._targets.index, name=name)
 
-    def _ranked(self, subject: object, keep: Callable[[Array], Array]) -> pd.DataFrame:
-        one = subject is not None
-        parts = [self._posterior.of_subject(self._number(subject))] if one else self._posterior
+    def _parts(self, subject: object) -> Iterable[Configurations]:
+        if subject is None:
+            return self._posterior
+        return [self._posterior.of_subject(self._number(subject))]
+
+    def _ranked(
+        self, subject: object, parts: Iterable[Configurations], keep: Callable[[Array], Array]
+    ) -> pd.DataFrame:
         names = np.array(self.classes.tolist(), dtype=object)
-        subjects, probabilities = [], []
+        subjects, probabilities = [np.empty(0, int)], [np.empty(0)]
         labels: list[tuple[object, ...]] = []
         for part in parts:
-            order = np.argsort(-part.weights, axis=1, kind="stable")
-            weights = np.take_along_axis(part.weights, order, axis=1)
+            candidates, weights = part.leaders
+            order = np.argsort(-weights, axis=1, kind="stable")
+            weights = np.take_along_axis(weights, order, axis=1)
             kept = keep(weights) & (weights > 0)
             subjects.append(part.batch.groups[np.nonzero(kept)[0]])
-            labels += map(tuple, names[part.labels[order[kept]]])
+            labels += map(tuple, names[candidates[order[kept]]])
             probabilities.append(weights[kept])
         table = pd.DataFrame({"labels": labels, "probability": np.concatenate(probabilities)})
-        if one:
+        if subject is not None:
             return table
         numbers = np.concatenate(subjects)
         table.insert(0, "subject", self._targets.subject_ids[numbers])

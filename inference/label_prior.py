@@ -88,7 +88,9 @@ class LabelPrior:
 
 def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -> Array:
     """The probabilities that the user gave, as (targets or 1, classes); NaN where none."""
-    by_class = isinstance(prior, pd.Series) and positive is None and prior.index.isin(classes).all()
+    by_class = isinstance(prior, pd.Series) and bool(prior.index.isin(classes).all())
+    if by_class and positive is not None:  # rows 0 and 1 of a table are not the classes 0 and 1
+        by_class = not prior.index.equals(table.index)
     if not (by_class or isinstance(prior, Mapping | pd.DataFrame)):
         if positive is None:
             raise InputError(

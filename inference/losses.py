@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -54,6 +55,13 @@ class Loss:
             return Loss(matrix)
         return Loss(matrix, _missing_all(positive_number(classes, positive, "miss_all"), miss_all))
 
+    def best_by_target(self, marginals: Array) -> Array:
+        """Minimum risk under the matrix alone: each target is decided from its own marginal."""
+        risks = marginals @ self.matrix
+        # Where decisions cost the same, as the negative classes do under alpha, take the likeliest.
+        tied = risks <= risks.min(-1, keepdims=True) + 1e-14 * np.abs(self.matrix).max()
+        return np.asarray(np.where(tied, marginals, -1).argmax(-1))
+
     def between(self, truths: Array, decisions: Array) -> Array:
         """(T, D): the whole loss."""
         total = np.zeros((len(truths), len(decisions)))
@@ -74,8 +82,8 @@ def positive_number(classes: Index, positive: object, needed_by: str) -> int:
 
 def _from_alpha(classes: Index, alpha: float, positive: object) -> Array:
     """Eq. 22: a missed positive costs alpha, a false one 1 - alpha."""
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha}.")
+    if not (isinstance(alpha, Real) and 0 < alpha < 1):
+        raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
     is_positive = np.arange(len(classes)) == positive_number(classes, positive, "alpha")
     missed = np.outer(is_positive, ~is_positive)
     return np.asarray(alpha * missed + (1 - alpha) * missed.T)

@@ -172,10 +172,8 @@ class Student(Separable):
         a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
         by_size = self.size_terms(n)
         if psi is None:  # then |A_S| too depends on the size alone
-            log_a = (s - 1) * np.log1p(-self.rho) + np.log(
-                1 - self.rho + s * (self.rho + 1 / self.weight.T)
-            )
-            by_size += (v + s - m) / 2 * log_a
+            along_mean = 1 - self.rho + s * (self.rho + 1 / self.weight.T)
+            by_size += (v + s - m) / 2 * ((s - 1) * np.log1p(-self.rho) + np.log(along_mean))
         densities = log_minors(gram + a)
         densities *= pick(-(v + s) / 2, sizes, like=densities)
         densities += pick(by_size, sizes, like=densities)

@@ -67,7 +67,7 @@ def save(model: JointClassifier, path: Path) -> None:
 def load(path: str | Path) -> JointClassifier:
     """A model that `JointClassifier.save` or `cotarget fit` wrote."""
     try:
-        content = Path(path).read_bytes()
+        content = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
     try:

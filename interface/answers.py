@@ -48,6 +48,11 @@ def by_subject(
             "expected_loss": joint.expected_loss(decision, **costs),
         }
     )
+    table = table.reindex(joint.exact.index).astype({"configurations_for_95": "Int64"})
+    if not joint.exact.all():
+        table["mc_error"] = joint.error.groupby(subjects, sort=False).max()
+    if joint.far.any():
+        table["far"] = joint.far.groupby(subjects, sort=False).any()
     if drops is not None:
         table["verify_row"] = drops.groupby(subjects, sort=False).idxmax()
     if costs["positive"] is not None:

@@ -2,6 +2,7 @@
 
 import csv
 import runpy
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -91,6 +92,26 @@ def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFram
     return read_rows(
         path, text=required, required=required, decimal=given["decimal"], sheet=given["sheet"]
     )
+
+
+def as_typed(
+    path: Path, rows: "pd.DataFrame", given: dict[str, Any], measured: Sequence[str] = ()
+) -> "pd.DataFrame":
+    """The rows to write back, so that the lesions 1.1 and 1.10 stay apart.
+
+    A column that is not `measured` holds numbers only if they are spelled as they were typed.
+    """
+    from cotarget.data.columns import find
+    from cotarget.data.reading import read_rows
+
+    others = rows.columns.difference([find(rows, name) for name in measured], sort=False)
+    named = [name for name in rows.columns if not name.startswith("Unnamed: ")]
+    with warnings.catch_warnings(action="ignore"):  # they were shown on the first reading
+        typed = read_rows(path, text=list(rows.columns), required=named, sheet=given["sheet"])
+    same = {
+        name: rows[name].astype("string").equals(typed[name].astype("string")) for name in others
+    }
+    return rows.assign(**{name: typed[name] for name in others if not same[name]})
 
 
 def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":

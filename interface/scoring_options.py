@@ -104,12 +104,16 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
     return groups.rename(str(ids.name))
 
 
-def write_results(result: "Assessment", rows: "pd.DataFrame", given: dict[str, Any]) -> None:
+def write_results(
+    result: "Assessment", table: Path, rows: "pd.DataFrame", given: dict[str, Any]
+) -> None:
     from cotarget import scoring_tables
     from cotarget.data.writing import write_table
 
     makers: dict[str, Callable[[Assessment], pd.DataFrame]] = {
-        "out": lambda result: scoring_tables.predictions(result, rows),
+        "out": lambda result: scoring_tables.predictions(
+            result, options.as_typed(table, rows, given)
+        ),
         "scores": scoring_tables.scores,
         "calibration": scoring_tables.calibration,
     }

@@ -49,7 +49,10 @@ class Kernel:
         if isinstance(given, tuple | list) and len(given) == 2:
             given = Uniform(*map(float, given))
         if not isinstance(given, Real | Prior):
-            raise InputError(f"{name} must be a number, a pair or a prior, not {given!r}.")
+            raise InputError(
+                f"{name} must be a number, a pair or a prior, not {given!r}. It holds for every "
+                "axis and class; to fix a scale for each axis, divide the coordinates by them."
+            )
         lower, upper = given.support if isinstance(given, Prior) else (float(given),) * 2
         # A correlation or nugget of exactly 1, or a scale or exponent of 0, is no model.
         degenerate = lower == 1 if highest == 1 else upper == lowest or math.isinf(lower)

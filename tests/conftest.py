@@ -1,14 +1,20 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 import cotarget as ct
 from cotarget.cli import main
 
 REFERENCE = Path(__file__).with_name("reference")
+
+# The tests already run on every core, where BLAS's threads would only wait for one another.
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+threadpool_limits(1)  # for any that is loaded already
 
 settings.register_profile(
     "seeded",

@@ -61,6 +61,7 @@ def test_one_bad_cell(train, column, value, message):
         (lambda t: t, {"exclude": "f*"}, "No column is left"),
         (lambda t: t, {"coords": ["x", "y", "z", "f1"]}, "1 to 3 columns"),
         (lambda t: t, {"method": "mcmc"}, "no method 'mcmc'"),
+        (lambda t: t, {"log": True}, r"or '\*' for all of them"),
         (lambda t: t, {"draws": 0}, "draws must be a whole number"),
         (lambda t: t, {"covariance_prior": ct.Conjugate(delta=1)}, "delta must be at least 2"),
         (lambda t: t, {"covariance_prior": ct.Conjugate(omega=-1)}, "positive definite"),
@@ -139,6 +140,9 @@ def test_prediction(train, new):
         ("Unnamed: 0", lambda t: 3 * t.index, "numbering the rows"),
         ("level", lambda t: np.where(t.index < 5, "0.3", "ND"), "holding mostly text"),
         ("unmeasured", lambda t: np.nan, "being empty"),
+        ("Unnamed: 0", lambda t: t.index % 26, "numbering the rows"),
+        ("No", lambda t: t.index + t.index // 5, "numbering the rows"),
+        ("roi", lambda t: 2 * t.groupby("subject").cumcount(), "numbering the rows"),
         ("n", lambda t: t.index + 1, "numbering the rows"),
         ("region", lambda t: t.groupby("subject").cumcount() + 1, "numbering the rows"),
         ("age", lambda t: 40 + pd.factorize(t["subject"])[0] % 7, "never varying within a subject"),
@@ -154,6 +158,20 @@ def test_numeric_labels_left_in_the_table_are_no_feature(train):
     model = ct.JointClassifier(method="quadrature").fit(table, table["label"])
     assert model.features_ == FEATURES
     assert set(model.predict(table)) == {0, 1}
+
+
+def test_the_labels_name_and_r_s_row_numbers_leave_the_coordinates_alone(train):
+    model = ct.JointClassifier(kernel="exponential(50, 0.1)")
+    table, labels = train.drop(columns="label"), train["label"].rename("y")
+    assert model.cohort(table, labels).columns.coords == ("x", "y", "z")
+    from_r = table.rename(columns={"x": "lr"}).assign(X=table.index + 1)
+    assert model.set_params(exclude="z").cohort(from_r, labels).columns.coords == ("y",)
+
+
+def test_known_labels_that_blanks_made_into_floats(train, new):
+    model = fit(train.assign(label=train["label"].map({"a": "0", "b": "1"})))
+    joint = model.predict_joint(new.assign(biopsy=[1.0] + [np.nan] * 12), known="biopsy")
+    assert joint.probabilities.loc[0, "1"] == 1
 
 
 def test_listing_the_classes_settles_case_and_drops_the_rest(train, new):

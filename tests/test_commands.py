@@ -128,9 +128,26 @@ def test_text_stays_text_and_no_column_is_lost(run, model, new):
     assert list(ct.read_table("subjects.csv")["subject"]) == list(ids.values())
 
 
+@pytest.mark.parametrize("command", ["predict", "score", "cv"])
+def test_other_columns_come_back_as_typed(run, model, train, command):
+    typed = {"lesion": ["1.1", "1.10", "1E3"] * 22, "grade": ["1", "NA", ""] * 22}
+    train.assign(**typed).to_csv("table.csv", index=False)
+    arguments = ["table.csv", "--features", "f*"] if command == "cv" else [model, "table.csv"]
+    run(command, *arguments, "--out", "out.csv")
+    assert pd.read_csv("out.csv", dtype=str, na_filter=False)[list(typed)].to_dict("list") == typed
+
+
+def test_a_row_that_lost_a_cell_is_not_shifted(run, model):
+    Path("new.csv").write_text(NEW.read_text().replace(",0.1507", ""))
+    assert (
+        "row 3 has 6 cells where others have 7" in run("predict", model, "new.csv", status=2).stderr
+    )
+
+
 def test_far_targets_are_flagged_in_the_output(run, model, new):
     new.assign(f1=new["f1"] + 1000 * (new.index == 4)).to_csv("new.csv", index=False)
-    result = run("predict", model, "new.csv")
+    result = run("predict", model, "new.csv", "--subjects", "subjects.csv")
+    assert list(pd.read_csv("subjects.csv")["far"]) == [True, False, False]
     assert "Warning: 1 of 13 targets are far from every class (the first is row 6)" in result.stderr
     assert list(table_of(result).query("far").index) == [4]
 

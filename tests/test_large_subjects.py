@@ -135,6 +135,27 @@ def test_it_switches_by_itself_and_a_seed_repeats(tmp_path):
     assert (again == joint.probabilities.tail(80)).all(axis=None)
 
 
+def test_a_sample_that_never_repeats_still_ranks_configurations_and_claims_no_credible_set():
+    model, new = overlapping(ct.Compound(0.1), "compound", 2, 20, subjects=1)
+    exact, sampled = both(model, new, effort=0.1)
+    found, known = (joint.configurations("s1", top=3) for joint in (sampled, exact))
+    assert list(found["labels"]) == list(known["labels"])
+    assert tuple(sampled.most_probable()) == known["labels"][0]
+    assert_allclose(found["probability"], known["probability"], rtol=0.25)
+    with pytest.raises(ct.InputError, match="more configurations in its 95% set than were sampled"):
+        sampled.credible_set("s1")
+    with pytest.warns(ct.CotargetWarning, match="cannot be listed"):
+        assert sampled.credible_set().empty
+
+
+def test_a_sampled_credible_set_holds_what_it_claims():
+    exact, sampled = both(*overlapping(ct.Compound(0.8), "compound", 2, 12, subjects=1))
+    truth = dense.as_dict(exact, "s1")
+    assert sum(map(truth.get, sampled.credible_set("s1")["labels"])) == pytest.approx(
+        0.95, abs=0.01
+    )
+
+
 def test_a_large_error_is_reported():
     model, new = overlapping(ct.Compound(0.5), "compound", 4, 30, subjects=1)
     with pytest.warns(ct.CotargetWarning, match="subject 's1' have a Monte Carlo error.*effort"):

@@ -1,13 +1,20 @@
+from dataclasses import replace
+
 import dense
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
-from scipy.special import logsumexp, softmax
+from scipy.special import logit, logsumexp, softmax
 from tables import fit, simulated
 
 import cotarget as ct
+from cotarget.inference.peak import posterior_peak
+from cotarget.inference.posterior import Posterior
+from cotarget.inference.predictive import Student
+from cotarget.inference.quadrature import integrate
+from cotarget.inference.rules import Rule, with_tails
 
 
 def moments(weights, x):
@@ -88,6 +95,31 @@ def test_a_large_subject_in_a_tail_where_nuts_left_no_draws():
     drawn = [dense.compound(rho) for rho in np.sort(model.idata_["posterior"]["rho"], None)[::-80]]
     training = np.array([dense.log_evidence(train, kernel) for kernel in drawn])
     assert abs(log_odds(drawn, -training) - known) > 0.02
+
+
+@pytest.mark.parametrize("subjects", [10, 1000])
+def test_few_nodes_do_as_well_as_all(subjects):
+    table, new = simulated(ct.Compound(0.6), subjects), simulated(ct.Compound(0.6), 100, seed=1)
+    exact, sampled = fit(table), fit(table, method="nuts")
+    form = exact.record_.fit.form
+
+    def uncompressed(rule):
+        values = form.parameters.values(rule.points)
+        nodes = Student.of(form.kernel, values, rule.log_weights, form.conditional(values))
+        posterior = replace(Posterior.single(nodes), sampled=False)
+        return replace(exact.trained_, posterior=posterior).predict(new).probabilities.to_numpy()
+
+    points = np.linspace(-12, 6, 2000)[:, None]
+    even_grid = Rule.of(points, form.log_posterior(points))
+    known = uncompressed(even_grid)
+    assert_allclose(exact.predict_proba(new), known, atol=1e-4)
+
+    draws = Rule.of(logit(sampled.idata_["posterior"]["rho"].to_numpy().reshape(-1, 1)))
+    every_draw = uncompressed(with_tails(draws, integrate(form, posterior_peak(form)).rule))
+    found = sampled.predict_proba(new)
+    by_draws, by_quadrature = (abs(found - p).max(1) < 1e-4 for p in (every_draw, known))
+    assert (by_draws | by_quadrature).all()
+    assert by_draws.mean() > 0.8
 
 
 def test_more_than_two_parameters_need_nuts(train):

@@ -89,6 +89,7 @@ def test_class_rates_by_name(case):
     known = case.brute_force(lambda labels: np.prod([rates[c] for c in labels]))
     case.assert_posterior(known, prior=rates)
     case.assert_posterior(known, prior=pd.Series(rates))
+    case.assert_posterior(known, prior=pd.Series(rates), positive="b")
 
 
 def test_a_prior_for_each_target_where_blanks_keep_the_training_rates(case):
@@ -207,6 +208,7 @@ def test_wrong_priors_and_labels(train, new, options, message):
     ("options", "message"),
     [
         ({"alpha": 0.8}, "alpha needs the positive class, one of 'a', 'b'"),
+        ({"alpha": "b"}, "strictly between 0 and 1, not 'b'"),
         ({"alpha": 1, "positive": "b"}, "strictly between 0 and 1"),
         ({"alpha": float("nan"), "positive": "b"}, "strictly between 0 and 1"),
         ({"alpha": 0.5, "positive": "c"}, "no class 'c'"),

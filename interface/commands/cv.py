@@ -78,7 +78,7 @@ def cv(table: Path, **given: Any) -> None:
             baselines=baselines,
             **shared,
         )
-    scoring_options.write_results(result, rows, given)
+    scoring_options.write_results(result, table, rows, given)
     click.echo(describe_assessment(result))
 
 

@@ -49,6 +49,8 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     from cotarget.inference.losses import Loss
     from cotarget.inference.storage import load
 
+    if given["configurations"] is None and (given["top"], given["level"]) != (10, None):
+        raise InputError("--top and --level need --configurations, the file to write them to.")
     outputs = [given["subjects"], given["configurations"], out]
     options.check_outputs(outputs, [model, table, given["loss"]])
     trained = load(model).trained_
@@ -72,7 +74,9 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     tables = [
         given["subjects"] and answers.by_subject(joint, decision, costs, drops),
         given["configurations"] and answers.ranked(joint, given["top"], given["level"]),
-        answers.by_target(rows, joint, decision, drops),
+        answers.by_target(
+            options.as_typed(table, rows, given, columns.features), joint, decision, drops
+        ),
     ]
     for result, path in zip(tables, outputs, strict=True):
         if result is not None:

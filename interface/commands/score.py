@@ -38,5 +38,5 @@ def score(model: Path, table: Path, **given: Any) -> None:
             alpha=given["alpha"] or None,
             **{name: given[name] for name in ("positive", "classes", "seed")},
         )
-    scoring_options.write_results(result, rows, given)
+    scoring_options.write_results(result, table, rows, given)
     click.echo(describe_assessment(result))
