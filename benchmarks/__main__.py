@@ -9,10 +9,17 @@ from threadpoolctl import threadpool_limits
 
 import cotarget as ct
 
-from . import features, growth, prediction, real, sampling
+from . import accuracy, features, growth, prediction, real, sampling
 from .timing import print_table
 
-SECTIONS = ("prediction", "sampling", "growth", "features", "real")
+SIMULATED = {
+    "prediction": prediction.measure,
+    "sampling": sampling.measure,
+    "growth": growth.measure,
+    "features": features.measure,
+    "accuracy": accuracy.measure,
+}
+SECTIONS = (*SIMULATED, "real")
 
 
 @click.command()
@@ -28,9 +35,8 @@ def main(sections: tuple[str, ...], data: Path | None) -> None:
     packages = ", ".join(f"{name} {version(name)}" for name in ("pymc", "numpy", "scikit-learn"))
     click.echo(f"Python {platform.python_version()}, {packages}; {os.cpu_count()} cores")
     for name in sections or SECTIONS:
-        if name != "real":
-            module = {"prediction": prediction, "sampling": sampling, "growth": growth}
-            print_table(module.get(name, features).measure())
+        if name in SIMULATED:
+            print_table(SIMULATED[name]())
         elif data is not None:
             print_table(real.measure(data))
 

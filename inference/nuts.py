@@ -1,11 +1,13 @@
 """NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
 
 import sys
+import warnings
 from functools import partial
 from timeit import repeat
 
 import numpy as np
 import nutpie
+from numba import NumbaPerformanceWarning
 from nutpie.compiled_pyfunc import from_pyfunc
 
 from ..data.arrays import Array
@@ -77,7 +79,8 @@ def _run(
 
     # Compile here, where Ctrl-C and errors reach the user, and not in the sampler's thread.
     once = partial(density.value_and_gradient, np.array(density.start))
-    once()
+    with warnings.catch_warnings(action="ignore", category=NumbaPerformanceWarning):
+        once()
     is_slow = min(repeat(once, number=1, repeat=3)) * settings.draws * settings.chains > 0.15
     # nutpie's own PyMC front end spends seconds in every process on a wrapper it cannot cache.
     target = from_pyfunc(
