@@ -14,14 +14,14 @@ KERNELS = {
     "exponential": (ct.Exponential(150, 0.05), "exponential(nugget=0.05)"),
 }
 SHAPES = {"16 to 20 in 2": ((16, 20), 2), "10 in 4": ((10, 10), 4)}
-SUBJECTS = 6
+SUBJECTS = 8
 
 
 def measure() -> Iterator[Row]:
     for name, (truth, kernel) in KERNELS.items():
         for shape, (sizes, classes) in SHAPES.items():
-            table = cohort(16, (3 * classes, 4 * classes), 3, classes, truth)
-            new = cohort(SUBJECTS, sizes, 3, classes, truth, seed=1)
+            table = cohort(16, (3 * classes, 4 * classes), 2, classes, truth, gap=0.3)
+            new = cohort(SUBJECTS, sizes, 2, classes, truth, seed=1, gap=0.3)
             model = ct.JointClassifier(kernel=kernel, method="quadrature", random_state=0)
             exact = model.fit(table, "label").predict_joint(new)
             with patch.object(configurations, "MOST_CONFIGURATIONS", 1):

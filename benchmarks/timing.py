@@ -43,10 +43,11 @@ def cohort(
     classes: int = 2,
     kernel: ct.Kernel = ct.Compound(0.6),
     seed: int = 0,
+    gap: float = 1.5,
 ) -> pd.DataFrame:
     """Simulated subjects with between sizes[0] and sizes[1] targets, in overlapping classes."""
     fixed, rng = np.random.default_rng(0), np.random.default_rng([seed, 1])
-    mu = 1.5 * fixed.standard_normal((classes, features)) / np.sqrt(features)
+    mu = gap * fixed.standard_normal((classes, features)) / np.sqrt(features)
     roots = np.eye(features) + 0.4 * fixed.standard_normal((classes, features, features)) / np.sqrt(
         features
     )

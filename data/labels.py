@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from .arrays import Array
 from .columns import cell, find, fold
@@ -108,12 +110,10 @@ def _factorize(table: pd.DataFrame, cells: Series, what: str) -> tuple[Array, In
         uniques = uniques.astype(uniques.categories.dtype)
     blank, alike = codes < 0, np.zeros(len(uniques), dtype=bool)
     if uniques.dtype.kind == "O":
-        folded = list(map(fold, uniques.tolist()))
-        distinct = set(folded)
-        if "" in distinct:
-            blank |= (np.array(folded) == "")[codes]
-        if len(distinct) < len(folded):
-            alike = pd.Index(folded).duplicated(keep=False)
+        folded = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(uniques.astype(str))))
+        blank |= np.asarray(pc.equal(folded, ""))[codes]
+        if pc.count_distinct(folded).as_py() < len(folded):
+            alike = folded.to_pandas().duplicated(keep=False).to_numpy()
     if blank.any():
         raise InputError(
             f"{cell(table, cells.name, blank)} has no {what}. Fill it in, or remove the row."

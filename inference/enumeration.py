@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, chunks, log_sum_exp
+from ..data.arrays import Array, Batch, chunks
 from ..data.cohort import Targets
 from .predictive import Predictive
 from .threads import in_threads
 
 # Cells worked on at once: few enough to stay in the processor's cache.
-WORKING_CELLS = 1 << 17
+WORKING_CELLS = 1 << 18
 
 
 class Weighed(NamedTuple):
@@ -48,22 +48,21 @@ def _weigh(
         unit = np.maximum((joint.max(0) + nodes.log_weights.T).max(0), -np.finfo(float).max)
         joint += nodes.log_weights.T - unit
         np.exp(joint, out=joint)
-        with np.errstate(divide="ignore"):
-            return joint.sum(1), unit, np.log(joint.sum(0)) + unit
+        return joint.sum(1), unit, joint.sum(0)
 
     each = cells_each * len(batch.groups)
     runs = list(chunks(predictive.n_nodes, cells_each=each, budget=WORKING_CELLS))
-    parts = in_threads(at_nodes, runs) if each > 4 * WORKING_CELLS else map(at_nodes, runs)
+    parts = in_threads(at_nodes, runs) if each > 2 * WORKING_CELLS else map(at_nodes, runs)
     total, shift, first = next(parts)
-    by_node = [first]
+    by_node = [(first, shift)]
     for weights, unit, masses in parts:
         highest = np.maximum(shift, unit)
         total *= np.exp(shift - highest)
         total += np.multiply(weights, np.exp(unit - highest), out=weights)
         shift = highest
-        by_node.append(masses)
-    log_masses = np.concatenate(by_node)
+        by_node.append((masses, unit))
     mass = total.sum(0)
-    log_evidence = np.log(mass) + shift
-    second_moment = log_sum_exp(2 * (log_masses - log_evidence) - predictive.log_weights.T, axis=0)
-    return Weighed(total / mass, log_evidence, np.exp(-second_moment))
+    reweighted = np.concatenate([masses * np.exp(unit - shift) for masses, unit in by_node]) / mass
+    second_moment = (reweighted**2 * np.exp(np.minimum(-predictive.log_weights.T, 600))).sum(0)
+    total /= mass
+    return Weighed(total, np.log(mass) + shift, 1 / second_moment)

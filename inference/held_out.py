@@ -1,6 +1,7 @@
 """Each subject left out, all at once: a fold's sums are the cohort's less one subject's."""
 
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -47,6 +48,16 @@ class Folds:
 
     def covariances(self, subjects: Array) -> Array:
         """Each fold's sample covariances, as of one node."""
+        if self.cohort.n_subjects * self.form.omega.size <= 1 << 20:
+            return np.asarray(self._all_covariances[subjects])
+        return self._covariances(subjects)
+
+    @cached_property
+    def _all_covariances(self) -> Array:
+        with np.errstate(divide="ignore", invalid="ignore"):  # an unsound fold is never asked for
+            return self._covariances(np.arange(self.cohort.n_subjects))
+
+    def _covariances(self, subjects: Array) -> Array:
         part = self.cohort.take_subjects(subjects, keep_centre=True)
         own = blocks_of(part, Independent(), by_subject=True).at(Independent(), {}, 1)
         gram = self._plain.gram - own.gram.swapaxes(0, 1)

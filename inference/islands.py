@@ -60,12 +60,13 @@ class Islands:
             mover.exchange_classes(particles, mover.prior, 1.0)
             self._record(chosen // size, particles)
 
-    def error(self) -> Array:
-        """For each target, by the jackknife over islands."""
-        count = len(self.log_evidence)
-        if np.isfinite(self.log_evidence).sum() < 2:
+    def error(self, groups: int | None = None) -> Array:
+        """For each target, by the jackknife over islands, or over `groups` that took turns."""
+        count = groups or len(self.log_evidence)
+        left_out = np.arange(len(self.log_evidence)) % count == np.arange(count)[:, None]
+        others = np.where(left_out, -np.inf, self.log_evidence)
+        if not np.isfinite(others.max(1)).all():
             return np.full(self.mover.n, 0.5)
-        others = np.where(np.eye(count), -np.inf, self.log_evidence)
         without = np.tensordot(np.exp(others - log_sum_exp(others)[:, None]), self._marginals, 1)
         return np.asarray(np.minimum(np.sqrt((count - 1) * without.var(0)).max(-1), 0.5))
 

@@ -21,5 +21,6 @@ def far_from_every_class(posterior: Posterior, targets: Targets, batch: Batch) -
         limit = fdtri(m, dof, 1 - FAR_PROBABILITY) * m / dof * (1 + 1 / node.weight.T)
     else:  # one draw of Sigma may be on the small side, so a Student's tails make room
         limit = m * fdtri(m, 30, 1 - FAR_PROBABILITY)
-    squares = (node.whitened(targets.features[batch.rows]) ** 2).sum(3)
+    white = node.whitened(targets.features[batch.rows])
+    squares = np.einsum("ncjfs,ncjfs->ncjs", white, white)
     return np.asarray((squares > limit).all((1, 2)).T)

@@ -68,8 +68,8 @@ class Posterior:
         ]
 
     @cached_property
-    def _rungs(self) -> list[Separable]:
-        return [normalised(self.nodes.take(nodes=members)) for members in self.members]
+    def _rungs(self) -> dict[int, Separable]:
+        return {}  # filled as subjects climb
 
     @property
     def is_bare_draws(self) -> bool:
@@ -80,7 +80,8 @@ class Posterior:
         """The same posterior with its bulk taken from the wide rungs, free of NUTS's error."""
         if not self.sampled:
             return self
-        nodes, levels = self._rungs[-1], self.rung_of_node[self.members[-1]] - self.first_wide
+        nodes = self.rung(-1, np.arange(0))
+        levels = self.rung_of_node[self.members[-1]] - self.first_wide
         wide = Rule(form.parameters.points(nodes.values, nodes.n_nodes), nodes.log_weights[0])
         return Posterior.of(form, wide, wide, levels, sampled=False)
 
@@ -90,6 +91,8 @@ class Posterior:
 
     def rung(self, number: int, subjects: Array) -> Separable:
         """The mixture of one rung, for these subjects of the table being predicted."""
+        if number not in self._rungs:
+            self._rungs[number] = normalised(self.nodes.take(nodes=self.members[number]))
         return self._rungs[number]
 
     def settle(self, targets: Targets, batch: Batch, log_prior: Array) -> tuple[Weighed, Array]:

@@ -17,29 +17,29 @@ MOST_FROM_PRIOR = 150
 ISLANDS = 8
 
 WANTED_ERROR = 0.004
-WANTED_MEAN_ERROR = 0.011
+WANTED_MEAN_ERROR = 0.014
 
 
 def sample_configurations(mover: Mover, effort: float = 1.0) -> Sample:
     """Add islands until the error is small, or the work that `effort` allows is done."""
     n, sweeps = mover.n, effort * _affordable_sweeps(mover)
     scale = float(np.clip(sweeps / 16_000, 0.25, 1.5 * max(effort, 1)))
-    modes = None
-    if n > MOST_WITHOUT_SEARCH:
-        modes = Modes(mover, brood=int(20 * scale), most=max(4, int(10 * scale)))
-        modes.search(patience=max(2, round(2 * mover.n_classes * min(scale, 1))))
     size = int(4 + 8 * scale)
+    searches = [_search(mover, scale)] if n > MOST_WITHOUT_SEARCH else []
 
-    if modes is None or n <= MOST_FROM_PRIOR:
-        islands, particles = (
-            Islands(mover),
-            sweeps / (RECORDS + 3 * np.sqrt(n * np.log(mover.n_classes))),
-        )
-        each = int(np.clip(particles / ISLANDS / 2, 4, 256))
+    if not searches or n <= MOST_FROM_PRIOR:
+        particles = sweeps / (RECORDS + 3 * np.sqrt(n * np.log(mover.n_classes))) / ISLANDS
+        islands, each = Islands(mover), int(np.clip(particles / 2, 4, 256))
         islands.add(*temper(mover, mover.prior, ISLANDS, each))
-        if modes is None or _found_all(islands, modes, size):
-            return _from_prior(islands, each, round(1.5 * particles / ISLANDS / each), effort)
-    return _from_modes(modes, size, 3 + int(3 * scale), effort)
+        if not searches or _found_all(islands, searches[0], size):
+            return _from_prior(islands, each, round(0.7 * particles / each), effort)
+    return _from_modes([*searches, _search(mover, scale)], size, 2 + int(2.5 * scale), effort)
+
+
+def _search(mover: Mover, scale: float) -> Modes:
+    modes = Modes(mover, brood=int(20 * scale), most=max(4, int(10 * scale)))
+    modes.search(patience=max(2, round(1.5 * mover.n_classes * min(scale, 1))))
+    return modes
 
 
 def _affordable_sweeps(mover: Mover) -> float:
@@ -59,22 +59,26 @@ def _found_all(islands: Islands, modes: Modes, size: int) -> bool:
 def _from_prior(islands: Islands, size: int, rounds: int, effort: float) -> Sample:
     mover = islands.mover
     islands.explore(ISLANDS * size, spacing=1)
-    for _ in range(rounds - 1):
-        if islands.error().max() * np.sqrt(effort) < WANTED_ERROR:
+    for done in range(1, 3 * max(rounds, 1)):
+        error = islands.error() * np.sqrt(effort)
+        # Rounds beyond the usual go to subjects whose modes are hard to weigh.
+        if error.max() < WANTED_ERROR or (done >= rounds and error.mean() < WANTED_MEAN_ERROR):
             break
         islands.add(*temper(mover, mover.prior, ISLANDS, size))
         islands.explore(ISLANDS * size, spacing=1)
     return islands.sample()
 
 
-def _from_modes(modes: Modes, size: int, rounds: int, effort: float) -> Sample:
-    islands = Islands(modes.mover)
+def _from_modes(searches: list[Modes], size: int, rounds: int, effort: float) -> Sample:
+    """The searches are independent, so that the error also shows what one of them missed."""
+    islands = Islands(searches[0].mover)
     for done in range(rounds):
-        if done:  # a better mode makes the earlier islands weightless, and the error large
-            modes.search(patience=1)
-        for _ in range(2):
+        for modes in searches:
+            if done:
+                modes.search(patience=1)
             islands.add(*modes.weigh(size))
         islands.explore(3 * size, spacing=3)
         if done and islands.error().mean() * np.sqrt(effort) < WANTED_MEAN_ERROR:
             break
-    return islands.sample()
+    sample = islands.sample()
+    return sample._replace(error=np.maximum(sample.error, islands.error(groups=len(searches))))
