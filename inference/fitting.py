@@ -1,29 +1,24 @@
 """From a cohort to a posterior, by NUTS, quadrature or empirical Bayes."""
 
 from dataclasses import dataclass
-from itertools import product
 from types import ModuleType
 
 import numpy as np
 import pandas as pd
 
-from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..data.errors import listing, warn
 from ..models.closed_form import ClosedForm
 from ..models.conjugate import Conjugate
-from ..models.dimensions import coordinates
 from ..models.kernels import Kernel
 from ..models.specification import Specification
-from .diagnostics import check_draws
+from . import summaries
 from .draws import Draws, Sampling
 from .peak import Peak, maximise, posterior_peak, require_positive_definite
 from .posterior import Posterior
 from .predictive import Normal
 from .quadrature import importance_sample, integrate
 from .rules import Rule, with_tails
-
-SUMMARY = ["mean", "sd", "5%", "95%", "ess", "r_hat"]
 
 
 @dataclass(frozen=True)
@@ -48,7 +43,7 @@ def fit(
     _warn_if_uninformed(cohort, kernel)
     if not isinstance(prior, Conjugate):
         draws = _nuts().sample_full(cohort, specification, sampling, rng)
-        summary = _diagnosed(draws, cohort, kernel)
+        summary = summaries.of_draws(draws, cohort, kernel)
         return Fit(posterior_from_full_draws(draws, kernel), draws, summary, None)
 
     form = ClosedForm(cohort, kernel, prior, empirical=method == "empirical")
@@ -61,7 +56,7 @@ def fit(
         return _by_quadrature(form, peak, sampling, rng)
     else:
         draws = _nuts().sample_collapsed(form, peak, sampling, rng)
-    summary = _diagnosed(draws, cohort, kernel)
+    summary = summaries.of_draws(draws, cohort, kernel)
     return Fit(posterior_from_draws(draws, form, peak), draws, summary, form)
 
 
@@ -102,7 +97,7 @@ def _at_best_point(form: ClosedForm, sampling: Sampling) -> Fit:
             "The compound kernel says the same more simply."
         )
     draws = Draws(shape, {k: np.broadcast_to(v, shape + v.shape) for k, v in values.items()})
-    summary = _summary(form.cohort, form.kernel, [parameters.constrain(point)])
+    summary = summaries.of_point(form, point)
     return Fit(Posterior.at_point(form, point), draws, summary, form)
 
 
@@ -113,34 +108,8 @@ def _by_quadrature(
     rule, shape = grid.rule, (sampling.chains, sampling.draws)
     points = grid.draw(sampling.chains * sampling.draws, rng)
     draws = Draws(shape, parameters.values(points.reshape(*shape, -1)))
-    nodes = parameters.constrain(rule.points)
-    mean = rule.weights @ nodes
-    sd = np.sqrt(rule.weights @ (nodes - mean) ** 2)
-    interval = np.quantile(parameters.constrain(points), [0.05, 0.95], axis=0)
-    summary = _summary(form.cohort, form.kernel, [mean, sd, *interval])
+    summary = summaries.of_rule(form, rule, points)
     return Fit(Posterior.of(form, rule, rule, grid.levels(), sampled=False), draws, summary, form)
-
-
-def _diagnosed(draws: Draws, cohort: Cohort, kernel: Kernel) -> pd.DataFrame:
-    measured = check_draws(draws)
-    if not kernel.free:
-        return _summary(cohort, kernel, [])
-    x = np.column_stack([draws.flat[name].reshape(draws.count, -1) for name in kernel.free])
-    ess, r_hat = np.column_stack([np.reshape(measured[name], (2, -1)) for name in kernel.free])
-    columns = [x.mean(0), x.std(0, ddof=1), *np.quantile(x, [0.05, 0.95], axis=0), ess, r_hat]
-    return _summary(cohort, kernel, columns)
-
-
-def _summary(cohort: Cohort, kernel: Kernel, columns: list[Array]) -> pd.DataFrame:
-    coords = coordinates(cohort)
-    names = [
-        f"{name}[{', '.join(map(str, where))}]" if where else name
-        for name in kernel.free
-        for where in product(*(coords[dim] for dim in kernel.dims(name)))
-    ]
-    return pd.DataFrame(
-        dict(zip(SUMMARY, columns, strict=False)), pd.Index(names, name="parameter")
-    )
 
 
 def _warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:

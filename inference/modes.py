@@ -90,10 +90,8 @@ class Modes:
         mover, rng, child = self.mover, self.mover.rng, labels.copy()
         if rng.random() < 0.5:  # some classes trade their clusters
             count = rng.integers(2, min(mover.n_classes, 4) + 1)
-            traded, names = (
-                rng.choice(mover.n_classes, count, replace=False),
-                np.arange(mover.n_classes),
-            )
+            traded = rng.choice(mover.n_classes, count, replace=False)
+            names = np.arange(mover.n_classes)
             names[traded] = np.roll(traded, 1)
             child[:] = names[labels]
         else:  # one class joins another, and perhaps starts afresh around some target
