@@ -60,7 +60,7 @@ def seconds(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.2g}x"
+    return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.3g}x" if ratio < 1.1 else f"{ratio:.2g}x"
 
 
 def comparison(work: str, ours: str, other: str, ratio: str, goal: str) -> Row:
