@@ -115,7 +115,7 @@ def _by_quadrature(
 def _warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:
     if "scale" in kernel.free and not np.ptp(cohort.coords, axis=0).any():
         warn("All targets have the same coordinates, so the data say nothing about the scale.")
-    unpaired = ~(cohort.block_sizes > 1).any(0)
+    unpaired = np.asarray(cohort.block_sizes.max(0) < 2)
     if kernel.free and (unpaired.any() if kernel.per_class else unpaired.all()):
         which = "one class" if unpaired.all() else f"class {listing(cohort.classes[unpaired])}"
         warn(

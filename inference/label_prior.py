@@ -83,7 +83,7 @@ class LabelPrior:
                 "a finite weight of at least 0, not a logarithm."
             )
         with np.errstate(divide="ignore"):
-            return np.log(weights)
+            return np.asarray(np.log(weights))
 
 
 def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -> Array:

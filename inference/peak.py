@@ -25,7 +25,7 @@ class Peak(NamedTuple):
 
     @property
     def widths(self) -> Array:
-        return np.sqrt((self.root**2).sum(1))
+        return np.asarray(np.linalg.norm(self.root, axis=1))
 
 
 def posterior_peak(form: ClosedForm) -> Peak:

@@ -119,7 +119,7 @@ class Separable(Predictive):
         pairs = kernel.between(gaps, values, np)
         psi = np.ones((n, n, *pairs.shape[1:]))
         psi[later, earlier] = psi[earlier, later] = pairs
-        valid = is_positive_definite(psi).all(0)
+        valid = np.asarray(is_positive_definite(psi).all(0))
         # Far in a tail, such a node only loses its weight.
         if (lost := (np.exp(self.log_weights.T) * ~valid).sum(0)).max() > 1e-3:
             raise not_positive_definite(targets.subject_ids[batch.groups[lost.argmax()]], kernel)

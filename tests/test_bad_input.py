@@ -106,6 +106,13 @@ def test_a_table_that_cannot_be_fitted(train, change, options, message):
         fit(change(train), **options)
 
 
+@pytest.mark.parametrize(("cv", "left"), [(None, "1 subject"), (2, "0 subjects")])
+def test_a_fold_that_loses_a_class(train, cv, left):
+    rare = train.assign(label=train["label"].mask(train["subject"].isin(["s1-000", "s1-002"]), "c"))
+    with pytest.raises(ct.InputError, match=f"holds out 's1-000'.*Class 'c' occurs in {left},"):
+        ct.cross_validate(ct.JointClassifier(), rare, "label", cv)
+
+
 def test_limits():
     table = simulated(ct.Independent(), 4, sizes=(1300, 1300))
     with pytest.raises(ct.InputError, match="10400 targets, and the limit is 5000"):

@@ -27,7 +27,7 @@ def target_table(cohort: Cohort, residuals: list[ClassResiduals]) -> pd.DataFram
         if dof <= m:
             continue
         z[part.targets] = part.surprise * np.sqrt(dof) / np.linalg.norm(part.rotated, axis=0)
-        root = np.linalg.qr(part.rotated, mode="r")
+        root = np.asarray(np.linalg.qr(part.rotated, mode="r"))
         share = (np.linalg.solve(root.T, part.surprise.T) ** 2).sum(0)
         p[part.targets] = stats.beta.sf(share, m / 2, (dof - m) / 2)
     oddest = np.abs(z).argmax(1)
