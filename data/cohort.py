@@ -8,18 +8,14 @@ import numpy as np
 import pandas as pd
 
 from .arrays import Array, Batch, batches_by_size
+from .choosing_columns import choose_columns
 from .columns import (
-    COORDINATES,
     MOST_FEATURES,
     Columns,
     Names,
-    as_list,
     find,
-    fold,
     numbers,
-    select,
 )
-from .default_features import default_features, gives_labels, is_r_row_number
 from .errors import InputError, listing
 from .labels import Index, PerRow, number_classes, number_subjects, per_row
 
@@ -106,24 +102,11 @@ class Cohort(Targets):
 
         subject = str(find(table, subject))
         subjects, ids = number_subjects(table, subject)
-        names = [str(name) for name in table.columns if str(name) != subject]
-        if str(given.name) in names and gives_labels(table[find(table, given.name)], codes):
-            names.remove(str(given.name))
-        unwanted = select(names, exclude, "a column to exclude")
-        xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
-        usual = [name for name in xyz if name not in unwanted and not is_r_row_number(table, name)]
-        axes = select(names, usual if coords is None else coords, "a coordinate")
-        if len(axes) > 3:
-            raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
-        if features is None:
-            candidates = [name for name in names if name not in (*xyz, *axes, *unwanted)]
-            chosen = default_features(table, candidates, subjects)
-        else:
-            chosen = [name for name in select(names, features, "a feature") if name not in unwanted]
-        _check_feature_count(chosen)
-
-        logged = select(chosen, as_list(log), "a feature to take logs of")
-        columns = Columns(subject, tuple(chosen), logged, axes if read_coords else ())
+        options = {"features": features, "exclude": exclude, "log": log, "coords": coords}
+        columns = choose_columns(table, subject, subjects, str(given.name), codes, **options)
+        _check_feature_count(columns.features)
+        if not read_coords:
+            columns = replace(columns, coords=())
         values, positions = columns.feature_values(table), numbers(table, columns.coords)
         return Cohort(columns, table.index, ids, subjects, values, positions, found, codes)
 
@@ -196,8 +179,6 @@ def require_table(table: object) -> None:
 
 
 def _check_feature_count(features: Sequence[str]) -> None:
-    if not features:
-        raise InputError("No column is left to be a feature. Name some (features=, --features).")
     if len(features) > MOST_FEATURES:
         raise InputError(
             f"There are {len(features)} features, and the limit is {MOST_FEATURES}. "

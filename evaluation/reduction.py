@@ -10,17 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data.arrays import Array
 from ..data.checks import CONSTANT_BELOW
+from ..data.choosing_columns import choose_columns
 from ..data.cohort import require_table
 from ..data.columns import (
-    COORDINATES,
     LARGEST_VALUE,
     Columns,
     Names,
     find,
-    fold,
-    select,
 )
-from ..data.default_features import default_features, describes_subjects
+from ..data.default_features import describes_subjects
 from ..data.errors import InputError
 from ..data.labels import PerRow, number_classes, number_subjects, per_row
 
@@ -69,21 +67,20 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.coords = coords
 
     def columns(self, X: pd.DataFrame, y: PerRow) -> Columns:
-        """The candidates, which do not depend on the labels' values."""
+        """The candidates, as `JointClassifier` would choose them, before any screening."""
         require_table(X)
-        subject = str(find(X, self.subject))
-        taken = (subject, str(per_row(X, y, "labels").name))
-        names = [name for name in map(str, X.columns) if name not in taken]
-        xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
-        axes = select(names, xyz if self.coords is None else self.coords, "a coordinate")
-        unwanted = set(select(names, self.exclude, "a column to exclude"))
-        if self.features is None:
-            rest = [name for name in names if name not in (*xyz, *axes) and name not in unwanted]
-            chosen = default_features(X, rest, number_subjects(X, subject)[0])
-        else:
-            chosen = [n for n in select(names, self.features, "a feature") if n not in unwanted]
-        logged = select(chosen, self.log, "a feature to take logs of")
-        return Columns(subject, tuple(chosen), logged, axes)
+        subject, labels = str(find(X, self.subject)), per_row(X, y, "labels")
+        return choose_columns(
+            X,
+            subject,
+            number_subjects(X, subject)[0],
+            str(labels.name),
+            pd.factorize(labels)[0],
+            features=self.features,
+            exclude=self.exclude,
+            log=self.log,
+            coords=self.coords,
+        )
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
         from sklearn.decomposition import PCA

@@ -172,6 +172,8 @@ def test_the_labels_name_and_r_s_row_numbers_leave_the_coordinates_alone(train):
     table, labels = train.drop(columns="label"), train["label"].rename("y")
     assert model.cohort(table, labels).columns.coords == ("x", "y", "z")
     from_r = table.rename(columns={"x": "lr"}).assign(X=table.index + 1)
+    assert ct.Reduce(screen=2).columns(table, labels).coords == ("x", "y", "z")
+    assert ct.Reduce(screen=2, exclude="z").columns(from_r, labels).coords == ("y",)
     assert model.set_params(exclude="z").cohort(from_r, labels).columns.coords == ("y",)
 
 
