@@ -82,11 +82,17 @@ def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
             )
     coords = coordinates(cohort)
     variables = {name: _values(posterior[name], dims, coords) for name, dims in wanted.items()}
-    if "Sigma" in variables and (np.linalg.eigvalsh(variables["Sigma"][0, 0]) <= 0).any():
+    if "Sigma" in variables and not _are_covariances(variables["Sigma"][0, 0]):
         raise InputError("Sigma must be a covariance matrix, not its Cholesky factor.")
     stats = getattr(idata, "sample_stats", {})
     diverging = {"diverging": stats["diverging"].to_numpy()} if "diverging" in stats else {}
     return Draws((posterior.sizes["chain"], posterior.sizes["draw"]), variables, diverging)
+
+
+def _are_covariances(matrices: Any) -> bool:
+    spread = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    symmetric = np.abs(matrices - matrices.mT) <= 1e-6 * spread[..., None] * spread[..., None, :]
+    return bool(symmetric.all() and (np.linalg.eigvalsh(matrices) > 0).all())
 
 
 def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, list[Any]]) -> Any:

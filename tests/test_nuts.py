@@ -127,7 +127,10 @@ def test_poor_sampling_is_reported_in_words(train):
 
 def test_draws_that_do_not_fit_are_refused(train, new):
     cohort, posterior = ct.Cohort.from_table(train), fit(train).idata_["posterior"].to_dataset()
+    roots = posterior["Sigma"].copy(data=np.eye(cohort.n_features) + 0 * posterior["Sigma"].values)
+    roots[..., 1, 0] = 0.1
     for draws, kernel, message in [
+        (posterior.assign(Sigma=roots), "compound", "not its Cholesky factor"),
         (posterior[["mu", "rho"]], "compound", "lack 'Sigma'"),
         (posterior, "independent", "'rho', which is no free parameter"),
         (posterior, "compound(per_class=True)", "must have the dimensions"),
