@@ -60,15 +60,28 @@ class Islands:
             mover.exchange_classes(particles, mover.prior, 1.0)
             self._record(chosen // size, particles)
 
-    def error(self, groups: int | None = None) -> Array:
-        """For each target, by the jackknife over islands, or over `groups` that took turns."""
-        count = groups or len(self.log_evidence)
-        left_out = np.arange(len(self.log_evidence)) % count == np.arange(count)[:, None]
-        others = np.where(left_out, -np.inf, self.log_evidence)
+    def error(self) -> Array:
+        """For each target, by the jackknife over islands."""
+        count = len(self.log_evidence)
+        others = np.where(np.eye(count), -np.inf, self.log_evidence)
         if not np.isfinite(others.max(1)).all():
             return np.full(self.mover.n, 0.5)
         without = np.tensordot(np.exp(others - log_sum_exp(others)[:, None]), self._marginals, 1)
         return np.asarray(np.minimum(np.sqrt((count - 1) * without.var(0)).max(-1), 0.5))
+
+    def error_between(self, groups: int) -> Array:
+        """From the spread of a few `groups` of islands that took turns.
+
+        Where one group has all the evidence, the error is that of one group and not of their mean.
+        """
+        turns = self.log_evidence.reshape(-1, groups)
+        log_totals = log_sum_exp(turns, axis=0)
+        if not np.isfinite(log_totals).all():
+            return np.full(self.mover.n, 0.5)
+        marginals = self._marginals.reshape(*turns.shape, self.mover.n, -1)
+        each = np.einsum("tg,tgnc->gnc", np.exp(turns - log_totals), marginals)
+        shares = np.exp(log_totals - log_sum_exp(log_totals))
+        return np.asarray(np.minimum(each.std(0, ddof=1).max(-1) * np.linalg.norm(shares), 0.5))
 
     def sample(self) -> Sample:
         islands, labels, nodes = map(np.concatenate, zip(*self.records, strict=True))

@@ -81,4 +81,4 @@ def _from_modes(searches: list[Modes], size: int, rounds: int, effort: float) ->
         if done and islands.error().mean() * np.sqrt(effort) < WANTED_MEAN_ERROR:
             break
     sample = islands.sample()
-    return sample._replace(error=np.maximum(sample.error, islands.error(groups=len(searches))))
+    return sample._replace(error=np.maximum(sample.error, islands.error_between(len(searches))))
