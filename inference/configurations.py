@@ -16,7 +16,7 @@ from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
 from .outliers import far_from_every_class
 from .posterior import Posterior
-from .threads import in_threads
+from .threads import Result, in_threads
 
 if TYPE_CHECKING:
     from .islands import Sample
@@ -145,6 +145,9 @@ class Job(NamedTuple):
     def run(self) -> Configurations:
         return self.solver.solve(self.batch)
 
+    def far(self) -> Array:
+        return far_from_every_class(self.solver.posterior, self.solver.targets, self.batch)
+
 
 class ConfigurationPosterior:
     """The configurations of all the subjects of a table, batch by batch."""
@@ -156,7 +159,7 @@ class ConfigurationPosterior:
         self.exact = np.empty(targets.n_subjects, dtype=bool)
         self._kept: dict[int, Configurations] = {}
         room = KEPT_CELLS
-        for number, part in enumerate(_run_all(jobs)):
+        for number, part in enumerate(progress(_map(Job.run, jobs), "Classifying", len(jobs))):
             rows = part.batch.rows
             self.marginals[rows], self.error[rows] = part.marginals, part.error
             self.exact[part.batch.groups] = part.exact
@@ -167,8 +170,8 @@ class ConfigurationPosterior:
     def far(self) -> Array:
         """(targets,): whether no class explains each."""
         far = np.empty(len(self.targets.index), dtype=bool)
-        for solver, batch in self._jobs:
-            far[batch.rows] = far_from_every_class(solver.posterior, self.targets, batch)
+        for job, found in zip(self._jobs, _map(Job.far, self._jobs), strict=True):
+            far[job.batch.rows] = found
         return far
 
     def __iter__(self) -> Iterator[Configurations]:
@@ -185,7 +188,6 @@ class ConfigurationPosterior:
         )
 
 
-def _run_all(jobs: list[Job]) -> Iterable[Configurations]:
-    if sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16:
-        return map(Job.run, jobs)
-    return progress(in_threads(Job.run, jobs), "Classifying", total=len(jobs))
+def _map(work: Callable[[Job], Result], jobs: list[Job]) -> Iterable[Result]:
+    few = sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16
+    return map(work, jobs) if few else in_threads(work, jobs)

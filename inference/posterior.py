@@ -102,7 +102,7 @@ class Posterior:
             weighed = self._weigh(0, targets, batch, log_prior)
             # The standard error of a probability from n draws is at most 1 / (2 sqrt(n)).
             return weighed, self.sampled * 0.5 / np.sqrt(weighed.share * self.nodes.n_nodes)
-        result = Weighed(np.zeros(log_prior.shape), np.zeros(count), np.zeros(count))
+        result = Weighed(np.empty(log_prior.shape), np.empty(count), np.empty(count))
         error, unsettled = np.zeros(count), np.ones(count, dtype=bool)
         bulk, wide = range(self.first_wide), range(self.first_wide, len(self.members))
         for numbers in (bulk, wide):
@@ -110,15 +110,17 @@ class Posterior:
             for number in numbers:
                 if not len(which):
                     break
-                prior = log_prior if len(which) == count else log_prior[:, which]
-                new = self._weigh(number, targets, batch.take(which), prior)
-                change = np.abs(new.probabilities - result.probabilities[:, which]).sum(0) / 2
-                agree = np.abs(new.log_evidence - result.log_evidence[which]) < 0.05
-                agree &= (change < self.tolerance) & (number != numbers[0])
+                where = slice(None) if len(which) == count else which  # a slice copies nothing
+                new = self._weigh(number, targets, batch.take(where), log_prior[:, where])
+                agree = np.zeros(len(which), dtype=bool)
+                if number != numbers[0]:
+                    gaps = new.probabilities - result.probabilities[:, where]
+                    error[where] = change = np.abs(gaps, out=gaps).sum(0) / 2
+                    agree = np.abs(new.log_evidence - result.log_evidence[where]) < 0.05
+                    agree &= change < self.tolerance
                 ill_served = (self.sampled and number in bulk) & (new.share < LEAST_SHARE)
                 for kept, found in zip(result, new, strict=True):
-                    kept[..., which] = found
-                error[which] = change
+                    kept[..., where] = found
                 unsettled[which[agree & ~ill_served]] = False
                 which = which[~agree & ~ill_served]
         return result, error
