@@ -1,3 +1,4 @@
+from . import plots as plots
 from .data.cohort import Cohort as Cohort
 from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
@@ -44,3 +45,5 @@ from .models.priors import Gamma as Gamma
 from .models.priors import LogNormal as LogNormal
 from .models.priors import Uniform as Uniform
 from .models.simulation import simulate as simulate
+from .reporting.page import Report as Report
+from .reporting.page import report as report
