@@ -27,7 +27,7 @@ class Case:
     own: Array  # which of the prediction's rows are the subject's
 
     @staticmethod
-    def among(joints: "list[JointPrediction]", subject: object) -> "Case":
+    def among(joints: list[JointPrediction], subject: object) -> "Case":
         for joint in joints:
             ids = joint.subjects
             if (own := np.asarray((ids == subject) | (ids.astype(str) == str(subject)))).any():
@@ -60,7 +60,7 @@ class Case:
                 "independent must be a JointPrediction, or a DataFrame of probabilities with a "
                 f"column for each of {listing(self.classes)}."
             )
-        return self._rows(table, "independent")[self.classes].to_numpy()
+        return self._rows(table, "independent").reindex(columns=self.classes).to_numpy()
 
     def labels(self, X: pd.DataFrame | None, y: PerRow) -> Array:
         if isinstance(y, str) and X is None:
@@ -76,7 +76,10 @@ class Case:
         axes = select(columns, usual if names is None else names, "a coordinate")
         if len(axes) > 3:
             raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
-        return pd.DataFrame(numbers(self._rows(table, "X"), axes), columns=list(axes))
+        rows, ids = self._rows(table, "X"), self.joint.subjects[self.own]
+        if ids.name in rows and (rows[ids.name].to_numpy() != ids.to_numpy()).any():
+            raise InputError("X is not the table that was predicted: its subjects are others.")
+        return pd.DataFrame(numbers(rows, axes), columns=list(axes))
 
     def _table(self, X: pd.DataFrame | None) -> pd.DataFrame:
         if X is None:
@@ -99,13 +102,13 @@ class Case:
         return table.loc[index[self.own]]
 
 
-def held_out(result: Assessment, model: str | None) -> list[JointPrediction]:
-    """The joint predictions of one of an assessment's models: by default, the first."""
-    if model is not None and model not in result.models:
+def held_out(result: Assessment, model: str | None, subject: object) -> tuple[Case, Array]:
+    """A subject in its first fold, and where that fold's rows lie among the assessment's."""
+    name = next(iter(result.models)) if model is None else model
+    if name not in result.models:
         raise InputError(f"There is no model {model!r}. The models are {listing(result.models)}.")
-    return list(result.joints if model is None else result.models[model].joints)
-
-
-def once(table: Rows, result: Assessment) -> Rows:
-    """A splitter may hold a row out twice. Its first fold is the one that `Case.among` finds."""
-    return table if len(result.joints) == 1 else table[~table.index.duplicated()]
+    joints, order = list(result.models[name].joints), result.models[name].order
+    case = Case.among(joints, subject)
+    start = sum(len(joint.probabilities) for joint in joints[: joints.index(case.joint)])
+    rows = start + np.arange(len(case.own))
+    return case, rows if order is None else np.argsort(order)[rows]

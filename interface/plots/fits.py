@@ -122,7 +122,8 @@ def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow)
                 "Give the table too, as in correlation(model, X, y)."
             )
         return model.record_.cohort
-    options = asdict(used) | {"coords": used.coords or model.coords}
+    options = asdict(used)
+    options["coords"] = used.coords or model.coords
     cohort = Cohort.from_table(X, y, classes=model.classes, **options)
     if not cohort.columns.coords:
         raise InputError("The table has no coordinates, so no distances. Name some (coords=).")

@@ -35,6 +35,9 @@ def draw_map(ax: Axes, places: pd.DataFrame, decided: Array, shown: Array, label
         ax.set_xlim(-0.1, 1.1)
     else:
         x, y = places.to_numpy().T
+        # Equal scales can take back a margin, but never cut into the limits of the data.
+        room = (0.12 if few else 0.04) * max(np.ptp(x), np.ptp(y))
+        ax.update_datalim([(x.min() - room, y.min() - room), (x.max() + room, y.max() + room)])
         ax.set_aspect("equal", adjustable="datalim")
         bar = ax.figure.colorbar(shade, cax=ax.inset_axes((1.03, 0.1, 0.035, 0.8)))
         bar.set_label(label, fontsize="small")
@@ -47,7 +50,7 @@ def draw_map(ax: Axes, places: pd.DataFrame, decided: Array, shown: Array, label
             edgecolors=look.colour,
             linewidths=2 if few else 0.9,
         )
-    ax.margins(0.16 if few else 0.04)
+    ax.margins(0.1 if len(places.columns) == 1 else 0)
     ax.set_xlabel(names[0], fontsize="small")
     ax.set_ylabel(names[1], fontsize="small")
     ax.set_title(title, fontsize="small")

@@ -11,7 +11,7 @@ from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.joint import JointPrediction
 
 from .canvas import Canvas, Where, figure_of
-from .case import Case, held_out, once
+from .case import Case, held_out
 from .style import class_keys, plain
 from .subject_panels import MOST_NUMBERED, draw_labellings, draw_map, draw_probabilities
 
@@ -49,10 +49,10 @@ def subject(
         The number of most probable configurations.
     """
     if isinstance(prediction, Assessment):
-        case = Case.among(held_out(prediction, model), subject)
-        y = once(prediction.labels, prediction) if y is None else y
+        case, fold = held_out(prediction, model, subject)
+        y = prediction.labels.iloc[fold] if y is None else y
         if independent is None and "BDA" in prediction.baselines:
-            independent = once(prediction.probabilities_of("BDA"), prediction)
+            independent = prediction.probabilities_of("BDA").iloc[fold]
         if positive is None and prediction.costs.positive is not None:
             positive = case.classes[prediction.costs.positive]
     elif isinstance(prediction, JointPrediction):
