@@ -1,5 +1,6 @@
 """What `cotarget demo` does and says."""
 
+import shlex
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from cotarget.data.progress import progress
 from cotarget.data.writing import write_table
 from cotarget.inference.classifier import JointClassifier
 
+from .reporting.page import report
 from .text import describe_parameters, paragraph
 
 FOLDS = 5
@@ -67,6 +69,22 @@ def demonstrate(example: Example, out: Path | None) -> str:
         describe_scores(scores),
     ]
     return "\n\n".join(sections)
+
+
+def write_report(example: Example, path: Path) -> None:
+    """What `cotarget report` makes of the table that `demonstrate` writes."""
+    options = ["--log", ",".join(example.log), "--positive", example.positive]
+    command = ["cotarget", "report", f"{example.name}.csv", "--out", path.name, *options]
+    page = report(
+        JointClassifier(log=example.log),
+        example_table(example.name),
+        "label",
+        positive=example.positive,
+        title=example.title,
+        command=f"cotarget demo --out .\n{shlex.join([*command, '--title', example.title])}",
+        source={"Table": example.caveat},
+    )
+    page.save(path)
 
 
 def describe_patients(results: pd.DataFrame, positive: str) -> str:

@@ -210,6 +210,8 @@ def test_the_demo_reports_what_it_finds(run):
         assert f"error rate {joint:.3f} {alone:.3f}" in said
         assert max(joint, alone) < 0.3
     assert list(ct.load("demo/lidc_nodules.nc").classes_) == ["benign", "suspicious"]
+    page = Path("demo/cotarget-demo.html").read_text("utf-8")
+    assert "<h1>Liver perfusion (simulated)</h1>" in page
 
 
 def test_the_liver_table_is_simulated_in_the_paper_s_shape():

@@ -1,0 +1,134 @@
+"""The report's opening: does joint classification help, by how much, and how sure is that."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from cotarget import plots
+from cotarget.evaluation.scoreboard import EQUAL_COSTS, Scoreboard, widened
+from cotarget.evaluation.verdict import SCORE_NAMES
+from cotarget.scoring_text import HEADINGS
+
+from .blocks import Block, Table, Text, picture
+from .inquiry import INDEPENDENT, Inquiry
+
+# The answer rests on two scores that are fixed beforehand: of decisions, and of probabilities.
+JUDGED = ["error_rate", "log_loss"]
+FEW_UNITS = 20
+
+
+def answer(inquiry: Inquiry) -> Iterator[Block]:
+    yield from summary(inquiry)
+    result, name = inquiry.assessment, inquiry.headline
+    yield _scores(
+        "Held-out targets, when all errors cost the same (95% intervals).", result.targets
+    )
+    yield from (Text(line) for line in result.verdict.splitlines())
+    for score in JUDGED if result.baselines else []:
+        caption = f"Differences in {SCORE_NAMES[score]}; a filled marker's interval leaves out 0."
+        draw = partial(plots.differences, result, score, name)
+        yield picture(caption, draw, 1.1 + 0.4 * len(result.baselines))
+
+
+def summary(inquiry: Inquiry) -> list[Text]:
+    """The verdict in one line, then its numbers and what they rest on."""
+    result, name = inquiry.assessment, inquiry.headline
+    units = int(result.truth.units.max()) + 1
+    unit = "subjects" if inquiry.options["groups"] is None else "groups"
+    basis = (
+        f"Every figure is from subjects that were held out: {result.description}. The intervals "
+        f"resample {unit} and keep the fits as they are, so they omit the variation of training."
+    )
+    if units < FEW_UNITS:
+        basis += f" With only {units} {unit} they are rough, and tend to be too narrow."
+    if len(result.models) > 1:
+        basis += f" The answer is about {name}, the first joint model named, whatever its rank."
+    if INDEPENDENT not in result.baselines:
+        said = "Unknown: independent classification could not be fitted to set against."
+        return [Text(said, "unclear"), Text(basis)]
+    if inquiry.is_independent(name):
+        said = f"No difference: the model {name} predicts as independent classification does."
+        return [Text(said, "unclear"), Text(basis)]
+    gaps = result.differences.xs((name, EQUAL_COSTS), level=("model", "rule")).reset_index()
+    gaps = gaps[gaps["score"].isin(JUDGED)]
+    against = gaps[gaps["baseline"] == INDEPENDENT].set_index("score")
+    winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != INDEPENDENT), "baseline"]
+    headline = verdict({str(k): v for k, v in against["outcome"].items()}, list(winners.unique()))
+    return [headline, Text(_numbers(result.scores, name, against)), Text(basis)]
+
+
+def verdict(outcomes: dict[str, str], winners: list[str]) -> Text:
+    """From each score's outcome against independence, and the other baselines that win clearly."""
+    better, worse, unclear = (
+        " and ".join(SCORE_NAMES[score] for score, found in outcomes.items() if found == wanted)
+        for wanted in ("better", "worse", "unclear")
+    )
+    if better and worse:
+        said = f"Partly: joint classification improves the {better} and worsens the {worse}."
+    elif better:
+        said = f"Yes: joint classification improves the {better} on this table."
+    elif worse:
+        said = f"No: joint classification worsens the {worse} on this table."
+    else:
+        said = "Not clearly: this table does not tell joint from independent classification."
+    if unclear and (better or worse):
+        said += f" The {unclear} does not clearly change."
+    if winners:
+        said += f" The joint model {'still loses' if better else 'loses'} to {', '.join(winners)}."
+    kind = "worse" if worse and not better else "unclear"
+    return Text(said, "better" if better and not (worse or winners) else kind)
+
+
+def _numbers(scores: pd.DataFrame, name: str, against: pd.DataFrame) -> str:
+    errors, losses = scores["error_rate"], scores["log_loss"]
+    ends = against[["estimate", "lower", "upper"]].T
+    points = "{:+z.1f} percentage points (95% interval {:+z.1f} to {:+z.1f})"
+    gap = "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*ends["log_loss"])
+    return (
+        f"The joint model ({name}) misclassifies {errors[name]:.1%} of targets, against "
+        f"{errors[INDEPENDENT]:.1%} when each is classified on its own ({INDEPENDENT}): a "
+        f"difference of {points.format(*100 * ends['error_rate'])}. Its log loss, which punishes "
+        f"sure mistakes, is {losses[name]:.3f} against {losses[INDEPENDENT]:.3f}: a difference of "
+        f"{gap}."
+    )
+
+
+def decisions(inquiry: Inquiry) -> Iterator[Block]:
+    result, name = inquiry.assessment, inquiry.headline
+    everyone = list(dict.fromkeys([name, *result.targets.probabilities]))
+    pair = [each for each in everyone if each in (name, INDEPENDENT)]
+    positive = result.costs.positive
+    curves = len(result.truth.classes) if positive is None else len(everyone) + 3
+    marks = f" The marks are the decisions of {name}." if result.costs.alphas else ""
+    yield picture(
+        f"Nearer the top left is better.{marks}",
+        partial(plots.roc, result, everyone),
+        4.6 + 0.1 * curves,
+    )
+    yield picture(
+        "On the diagonal, probabilities mean what they say. A larger marker holds more targets.",
+        partial(plots.reliability, result, pair),
+        4.6 + 0.1 * min(curves, 8),
+    )
+    if positive is None:
+        yield Text("Name the positive class for the rates at each alpha, and scores of subjects.")
+        return
+    rates = result.decisions.loc[pair].rename(columns=HEADINGS).reset_index("rule")
+    yield Table.of(
+        "By the most probable configuration (MAP), and by minimum risk when a miss costs alpha and "
+        "a false alarm 1 - alpha.",
+        rates,
+    )
+    board, label = result.subjects, str(result.truth.classes[positive])
+    count = f"{board.labels.sum()} of {len(board.labels)}"
+    yield _scores(f"Whether a subject has any target of class {label!r}; {count} do.", board)
+
+
+def _scores(caption: str, board: Scoreboard) -> Table:
+    ends = pd.DataFrame(board.intervals.xs(EQUAL_COSTS, level="rule"))
+    cells = ends.apply(lambda row: "{:.3f}\n({:.3f}, {:.3f})".format(*row), axis=1)
+    table = widened(cells.where(ends["estimate"].notna(), "-"))
+    first = [score for score in [*JUDGED, *table.columns] if score in table.columns]
+    table = table[list(dict.fromkeys(first))].rename(index={INDEPENDENT: "BDA (independent)"})
+    return Table.of(caption, table.rename(columns=HEADINGS))

@@ -1,0 +1,115 @@
+"""What a page is made of. Nothing here is markup: the template escapes all of it."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import pandas as pd
+from matplotlib import style
+from matplotlib.figure import Figure
+
+from cotarget.data.errors import CotargetWarning, InputError
+
+# Matplotlib's own look, whatever the user's is. Text stays text, so that the browser finds a font
+# for any script, and the salt makes the same figure the same bytes.
+STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "cotarget"}]
+MOST_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    kind: str = "plain"  # or "note", "code", or another class of page.css
+    heading: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    header: list[str]
+    rows: list[list[str]]  # the first cell names the row
+    kind: str = "table"
+
+    @staticmethod
+    def of(caption: str, frame: pd.DataFrame, form: str = "{:z.3f}") -> "Table":
+        def cell(value: object) -> str:
+            if not isinstance(value, float):
+                return str(value)
+            return "-" if pd.isna(value) else form.format(value)
+
+        if len(frame) > MOST_ROWS:
+            caption += f" The first {MOST_ROWS} of {len(frame)} rows."
+        rows = [list(map(cell, row)) for row in frame.head(MOST_ROWS).itertuples()]
+        return Table(caption, list(map(str, [frame.index.name or "", *frame.columns])), rows)
+
+
+@dataclass(frozen=True)
+class Facts:
+    values: dict[str, str]  # empty ones are left out
+    kind: str = "facts"
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    svg: str  # in base 64
+    kind: str = "picture"
+
+
+Block: TypeAlias = Text | Table | Facts | Picture
+
+
+def picture(
+    caption: str, draw: Callable[..., object], height: float, width: float = 5.0
+) -> Picture | Text:
+    """Five inches are still readable on a phone. Without pyplot, no window or backend is needed."""
+    with style.context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        figure, file = Figure(figsize=(width, height)), io.BytesIO()
+        try:
+            draw(ax=figure)
+        except InputError as error:
+            return Text(f"A figure is left out. {error}", "note")
+        figure.savefig(file, format="svg", dpi=170, metadata={"Date": None})
+    return Picture(caption, base64.b64encode(file.getvalue()).decode())
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: list[Block] = field(default_factory=list)
+
+    @staticmethod
+    def of(title: str, blocks: Iterable[Block], warned: list[str]) -> "Section":
+        """As much as can be computed, and then why not the rest.
+
+        Its warnings become notes, except those in `warned`, to which they are added.
+        """
+        section = Section(title)
+        with recording() as messages:
+            try:
+                section.blocks.extend(blocks)
+            except InputError as error:
+                section.blocks.append(Text(f"This could not be computed. {error}", "note"))
+        fresh = [message for message in messages if message not in warned]
+        warned += fresh
+        section.blocks.extend(Text(message, "note") for message in fresh)
+        return section
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    """Holds back cotarget's warnings. On leaving, the list has each of their messages once."""
+    messages: list[str] = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", CotargetWarning)
+        yield messages
+    for each in caught:
+        if not issubclass(each.category, CotargetWarning):
+            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
+        elif str(each.message) not in messages:
+            messages.append(str(each.message))

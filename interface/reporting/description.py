@@ -1,0 +1,66 @@
+"""The report's account of the table itself."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from cotarget import plots
+from cotarget.data.columns import fold
+from cotarget.evaluation.checks.correlations import Table1
+from cotarget.text import some
+
+from .blocks import Block, Facts, Table, Text, picture
+from .inquiry import Inquiry
+
+PLOTTED = 4  # features in the square, and half as many again as pairs
+
+
+def description(inquiry: Inquiry) -> Iterator[Block]:
+    cohort, columns = inquiry.cohort, inquiry.cohort.columns
+    sizes, blanks = np.bincount(cohort.subjects), int(np.isnan(cohort.features).sum())
+    span = f"{sizes.min()} to {sizes.max()}, median {np.median(sizes):g}"
+    used = {fold(name) for name in (columns.subject, *columns.features, *columns.coords)}
+    yield Facts(
+        {
+            "Subjects": f"{cohort.n_subjects}, with {len(cohort.index)} targets",
+            "Targets a subject": span if np.ptp(sizes) else str(sizes[0]),
+            "Features": some(f"log {n}" if n in columns.log else n for n in columns.features),
+            "Blank values": str(blanks or ""),
+            "Coordinates": some(columns.coords),
+            "Not used": some(name for name in inquiry.table.columns if fold(name) not in used),
+        }
+    )
+    if next(iter(inquiry.models.values())).front is not None:
+        yield Text(
+            "Cross-validation made the features anew in each fold. Here, and in the diagnostics, "
+            "comparison and checks, they are those that all rows together give."
+        )
+    counts = {
+        "targets": cohort.class_counts,
+        "share": cohort.class_counts / len(cohort.index),
+        "subjects": (cohort.block_sizes > 0).sum(0),
+        "with two\nor more": (cohort.block_sizes > 1).sum(0),
+    }
+    yield Table.of("The classes.", pd.DataFrame(counts, cohort.classes.rename("class")), "{:.1%}")
+    legend, paired = 0.1 * min(cohort.n_classes, 40), min(cohort.n_features, 6)
+    yield picture(
+        "Features by class, as in the top of the paper's Figure 2.",
+        partial(plots.features, cohort, most=PLOTTED),
+        5.2 + legend,
+    )
+    yield picture(
+        "Joint classification can help where pairs of one class lie along the diagonal.",
+        partial(plots.pairs, cohort, most=paired),
+        1.1 + 1.55 * math.ceil(paired / 3) + legend,
+    )
+    table = Table1.of(cohort)
+    between = table.between.T.rename(columns=lambda kind: f"{kind}\n({table.pairs[kind]} pairs)")
+    yield Table.of(
+        "The correlation of two targets in a subject. The paper's model gives all features one "
+        "value in the first column, and 0 in the second.",
+        between.rename_axis("feature"),
+        "{:z.2f}",
+    )

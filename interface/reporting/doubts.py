@@ -1,0 +1,61 @@
+"""The held-out subjects that the model is least sure of, and its surest mistakes."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from cotarget import plots
+
+from .blocks import Block, Table, Text, picture
+from .inquiry import INDEPENDENT, Inquiry
+
+LISTED, DRAWN = 10, 2
+
+
+def doubts(inquiry: Inquiry) -> Iterator[Block]:
+    result, name, cohort = inquiry.assessment, inquiry.headline, inquiry.cohort
+    predicted, truth = result.models[name], result.truth
+    ids = np.concatenate([joint.subjects.to_numpy() for joint in predicted.joints])
+    ids = ids if predicted.order is None else ids[predicted.order]
+    decided, sureness = predicted.probabilities.argmax(1), predicted.probabilities.max(1)
+    wrong = decided != truth.labels
+    by_target = {"targets": 1, "errors\nexpected": 1 - sureness, "errors\nmade": wrong}
+    if INDEPENDENT in result.baselines:
+        alone = result.baselines[INDEPENDENT].probabilities.argmax(1)
+        by_target["errors if\nindependent"] = alone != truth.labels
+    # A subject that a splitter held out twice is listed as in its first fold.
+    totals = pd.DataFrame(by_target).groupby([truth.subjects, ids], sort=False).sum().droplevel(0)
+    listed = totals[~totals.index.duplicated()].nlargest(LISTED, "errors\nexpected")
+    yield Table.of(
+        f"The {len(listed)} of {cohort.n_subjects} subjects in which {name} expects most errors, "
+        "when each is held out and all errors cost the same.",
+        listed.rename_axis("subject"),
+        "{:.2f}",
+    )
+    coords, alphas = list(cohort.columns.coords), result.costs.alphas
+    alpha = alphas[0] if len(alphas) == 1 else None
+    draw = partial(plots.subject, result, X=inquiry.table, coords=coords, model=name, alpha=alpha)
+    for subject in listed.index[:DRAWN]:
+        yield picture(
+            "The rows with # are the subject's most probable configurations. Targets are numbered "
+            "in the table's order.",
+            partial(draw, subject),
+            (7.6 if coords else 4.6) + 0.1 * min(cohort.n_classes, 20),
+        )
+    if not wrong.any():
+        yield Text("No held-out target was misclassified.")
+        return
+    mistakes = {
+        "row": truth.index.to_numpy(),
+        "label": truth.classes[truth.labels].astype(str),
+        "decision": truth.classes[decided].astype(str),
+        "probability\nof the label": predicted.probabilities[np.arange(len(ids)), truth.labels],
+    }
+    surest = pd.DataFrame(mistakes, pd.Index(ids, name="subject"))[wrong]
+    yield Table.of(
+        "The surest mistakes. Their labels and values are worth a second look.",
+        surest.nsmallest(LISTED, "probability\nof the label").astype({"row": str}),
+        "{:.2g}",
+    )

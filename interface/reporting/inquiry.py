@@ -1,0 +1,123 @@
+"""The table and the models that a report is about, and the work that its sections share."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+
+from cotarget.data.checks import check_classes
+from cotarget.data.cohort import Cohort
+from cotarget.data.errors import InputError, warn
+from cotarget.data.labels import PerRow, Series
+from cotarget.evaluation.assessment import Assessment, Costs
+from cotarget.evaluation.contenders import COLUMN_OPTIONS, Contender, Steps, variants
+from cotarget.evaluation.cross_validation import cross_validate
+from cotarget.evaluation.folds import Folds, Units
+from cotarget.evaluation.labelled import labelled_rows
+
+INDEPENDENT = "BDA"
+
+
+@dataclass(frozen=True, eq=False)
+class Inquiry:
+    models: Mapping[str, Steps]
+    X: pd.DataFrame
+    labels: Series
+    options: Mapping[str, Any]  # of `cross_validate`
+    table: pd.DataFrame  # X after any transformers of the first model, fitted to all rows
+    cohort: Cohort  # of that table, with its coordinates if they can be read
+
+    @staticmethod
+    def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> "Inquiry":
+        """Refuses mistaken options, so that whatever fails later is about the table."""
+        options = dict(given)
+        reduction = {name: options.pop(name) for name in ("screen", "pca")}
+        candidates = variants(model, options.pop("kernels"), options["methods"])
+        leader = next(iter(candidates.values()))[0].model
+        X, labels, groups = labelled_rows(
+            X, y, options["groups"], leader.subject, getattr(leader, "classes", None)
+        )
+        if not X.index.is_unique:  # the page names rows by it
+            X, labels = X.reset_index(drop=True), labels.reset_index(drop=True)
+            groups = None if groups is None else groups.reset_index(drop=True)
+        models = {}
+        for name, (steps, method) in candidates.items():
+            if any(count is not None for count in reduction.values()):
+                steps = steps.reduced(X, labels, **reduction)
+            if getattr(steps.model, "random_state", 0) is None:
+                steps = steps.setting(random_state=options["seed"])
+            Contender.of(steps, X, labels, method)
+            models[name] = steps
+        first = next(iter(models.values()))
+        table = X if first.front is None else clone(first.front).fit_transform(X, labels)
+        cohort = _with_coordinates(first, table, labels)
+        check_classes(cohort)
+        Costs.read(cohort.classes, options["positive"], options["alpha"])
+        units, cv = Units.of(cohort, groups), options["cv"]
+        if not (isinstance(cv, str) and cv == "auto"):
+            options["cv"] = cv = list(cv) if isinstance(cv, Iterator) else cv
+            Folds.read(cv, units, cohort, X, labels)
+        return Inquiry(models, X, labels, options | {"groups": groups}, table, cohort)
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The options by which a JointClassifier reads `table` as the first model does."""
+        return asdict(self.cohort.columns)
+
+    @property
+    def assessment(self) -> Assessment:
+        if isinstance(self.outcome, InputError):
+            raise self.outcome
+        return self.outcome
+
+    @cached_property
+    def outcome(self) -> Assessment | InputError:
+        """The cross-validation of all the models that can be cross-validated, or why none can."""
+        whole = self._attempt(self.models)
+        if isinstance(whole, Assessment) or len(self.models) == 1:
+            return whole
+        sound = {}
+        for name, steps in self.models.items():
+            if isinstance(alone := self._attempt({name: steps}), InputError):
+                warn(f"{name} could not be cross-validated. {alone}")
+            else:
+                sound[name] = steps
+        return self._attempt(sound) if sound else whole
+
+    @cached_property
+    def headline(self) -> str:
+        """The first model that is not independent. Choosing by the scores would flatter it."""
+        names = list(self.assessment.models)
+        return next((name for name in names if not self.is_independent(name)), names[0])
+
+    def is_independent(self, name: str) -> bool:
+        result = self.assessment
+        return INDEPENDENT in result.baselines and np.allclose(
+            result.probabilities_of(name), result.probabilities_of(INDEPENDENT), rtol=0, atol=1e-6
+        )
+
+    def _attempt(self, models: Mapping[str, Steps]) -> Assessment | InputError:
+        estimators = {
+            name: steps.model if steps.front is None else make_pipeline(steps.front, steps.model)
+            for name, steps in models.items()
+        }
+        try:
+            return cross_validate(estimators, self.X, self.labels, **self.options)
+        except InputError as error:
+            return error
+
+
+def _with_coordinates(steps: Steps, table: pd.DataFrame, labels: Series) -> Cohort:
+    """A model that reads no coordinates must not be refused for a blank one."""
+    options: dict[str, Any] = {name: getattr(steps.model, name, None) for name in COLUMN_OPTIONS}
+    try:
+        return Cohort.from_table(table, labels, **options)
+    except InputError as error:
+        cohort = Cohort.from_table(table, labels, read_coords=False, **options)
+        warn(f"The coordinates are left out of the report. {error}")
+        return cohort

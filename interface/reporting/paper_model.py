@@ -1,0 +1,76 @@
+"""Fits of the paper's model to the whole table, whatever estimator the answer is about."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cotarget.data.errors import InputError, warn
+from cotarget.data.progress import progress
+from cotarget.evaluation.contenders import Contender, Steps
+from cotarget.inference.classifier import JointClassifier
+from cotarget.models.kernels import DistanceKernel, Independent
+from cotarget.models.notation import as_kernel
+
+from .inquiry import Inquiry
+
+KEPT = ("kernel", "method", "covariance_prior", "collapse")
+KEPT_FOR_NUTS = ("draws", "tune", "chains", "target_accept", "random_state")
+
+# The sum of cubed block sizes up to which a kernel of distance is fitted without being asked for.
+AFFORDABLE = 2e6
+
+
+@dataclass(frozen=True, eq=False)
+class PaperModel:
+    inquiry: Inquiry
+
+    @cached_property
+    def by_kernel(self) -> dict[str, JointClassifier]:
+        """Unfitted: the kernels that were asked for, then the usual ones to compare them with."""
+        asked = [steps.model for steps in self.inquiry.models.values()]
+        settings: list[dict[str, Any]] = [
+            {name: getattr(model, name) for name in (*KEPT, *KEPT_FOR_NUTS)}
+            for model in asked
+            if isinstance(model, JointClassifier)
+        ]
+        usual, cohort = ["compound", "independent"], self.inquiry.cohort
+        spatial = any(isinstance(as_kernel(each["kernel"]), DistanceKernel) for each in settings)
+        if cohort.columns.coords and not spatial:
+            if (cohort.block_sizes.astype(float) ** 3).sum() <= AFFORDABLE:
+                usual.append("exponential")
+            else:
+                warn("Subjects this large are slow under a kernel of distance. Name one to try it.")
+        settings += [{"kernel": k, "random_state": self.inquiry.options["seed"]} for k in usual]
+        models: dict[str, JointClassifier] = {}
+        for each in settings:
+            model = JointClassifier(**self.inquiry.columns, **each)
+            models.setdefault(str(as_kernel(model.kernel)), model)
+        return models
+
+    @property
+    def first(self) -> JointClassifier:
+        """The first with any correlation."""
+        models = self.by_kernel.values()
+        return next(each for each in models if not isinstance(as_kernel(each.kernel), Independent))
+
+    @property
+    def fits(self) -> dict[str, JointClassifier]:
+        outcomes = self._outcomes
+        fits = {name: fit for name, fit in outcomes.items() if isinstance(fit, JointClassifier)}
+        for name in (name for name in outcomes if name not in fits):
+            if not fits:
+                raise InputError(str(outcomes[name]))
+            warn(f"The kernel {name} could not be fitted. {outcomes[name]}")
+        return fits
+
+    @cached_property
+    def _outcomes(self) -> dict[str, JointClassifier | InputError]:
+        inquiry, outcomes = self.inquiry, dict[str, JointClassifier | InputError]()
+        for name, model in progress(self.by_kernel.items(), "Kernels"):
+            try:
+                steps, wanted = Steps(None, model), inquiry.options["methods"]
+                chosen = Contender.of(steps, inquiry.table, inquiry.labels, wanted)
+                outcomes[name] = model.set_params(method=chosen.method).fit_cohort(chosen.cohort)
+            except InputError as error:
+                outcomes[name] = error
+        return outcomes
