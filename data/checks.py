@@ -5,20 +5,27 @@ import pandas as pd
 
 from .cohort import Cohort
 from .default_features import describes_subjects
-from .errors import InputError, listing
+from .errors import InputError, listing, warn
 
 # Both are free of units: a standard deviation over a mean, and an eigenvalue of correlations.
 CONSTANT_BELOW = 1e-14
 COLLINEAR_BELOW = 1e-10
 
+SHRINK = "shrink the covariances together (covariance_prior='shrunk', --shrink)"
 
-def check_classes(cohort: Cohort) -> None:
+
+def check_classes(cohort: Cohort, *, shrunk: bool = False) -> None:
+    """A class whose covariance is `shrunk` toward the others' needs only a mean of its own."""
     if cohort.n_classes < 2:
         raise InputError(
             f"Every row has the label {listing(cohort.classes)}; classifying needs two classes."
         )
     for name, subjects in zip(cohort.classes, (cohort.block_sizes > 0).sum(0), strict=True):
-        if subjects < 2:
+        if shrunk and subjects == 1:
+            warn(
+                f"Class {str(name)!r} occurs in one subject only. Check that it is no misspelling."
+            )
+        elif subjects < 2:
             raise InputError(
                 f"Class {str(name)!r} occurs in {subjects} subject{'' if subjects else 's'}, and "
                 "needs at least 2. Correct its label, merge it with another class, or list the "
@@ -26,15 +33,50 @@ def check_classes(cohort: Cohort) -> None:
             )
 
 
+def check_observed(cohort: Cohort, *, shrunk: bool) -> None:
+    """Each class must have enough values of each feature that has missing ones."""
+    least = 1 if shrunk else cohort.n_features + 1
+    for c, label in enumerate(map(str, cohort.classes)):
+        counts = (~cohort.missing[cohort.labels == c]).sum(0)
+        if counts.min() < min(least, cohort.class_counts[c]):
+            name = cohort.columns.features[counts.argmin()]
+            raise InputError(
+                f"Feature {name!r} has {counts.min()} values in class {label!r}, and needs at "
+                f"least {least}. Leave it out (exclude=, --exclude)"
+                + ("." if shrunk or not counts.min() else f", or {SHRINK}.")
+            )
+
+
+def check_complete(cohort: Cohort) -> None:
+    if not cohort.is_complete:
+        name = cohort.columns.features[cohort.missing.any(0).argmax()]
+        raise InputError(
+            f"This needs whole rows, and {cohort.missing.any(1).sum()} have missing values, as in "
+            f"{name!r}. JointClassifier integrates them out, and so does its pymc_model."
+        )
+
+
+def check_spread(cohort: Cohort) -> None:
+    """What shrinkage cannot mend: a feature that varies within no class."""
+    check_complete(cohort)
+    spread, size = np.sqrt((cohort.centred**2).mean(0)), np.abs(cohort.class_means).max(0)
+    if (constant := spread <= CONSTANT_BELOW * size).any():
+        raise InputError(
+            f"Constant within every class: {listing(np.array(cohort.columns.features)[constant])}. "
+            "Leave out what does not vary (exclude=, --exclude)."
+        )
+
+
 def check_covariances(cohort: Cohort) -> None:
     """Every class must have a sample covariance of full rank."""
+    check_complete(cohort)
     names = np.array(cohort.columns.features)
     for c, label in enumerate(map(str, cohort.classes)):
         if cohort.class_counts[c] <= len(names):
             raise InputError(
                 f"Class {label!r} has {cohort.class_counts[c]} targets, and {len(names)} features "
                 f"need at least {len(names) + 1}. Name fewer features (features=, --features), "
-                "or list the classes to keep (classes=, --classes)."
+                f"list the classes to keep (classes=, --classes), or {SHRINK}."
             )
         covariance = cohort.class_covariances[c]
         spread = np.sqrt(np.diag(covariance))
@@ -64,7 +106,7 @@ def check_variation_within_subjects(cohort: Cohort) -> None:
     if len(np.unique(cohort.features[:, 0])) > 0.8 * len(cohort.index):
         return
     rows = pd.DataFrame(np.column_stack([cohort.blocks, cohort.features]))
-    repeated = rows.duplicated().to_numpy()
+    repeated = rows.duplicated().to_numpy() & ~cohort.missing.all(1)
     if repeated.mean() < 0.2:
         return
     # Coarse ratings tie by chance, and then do so between subjects too.

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +17,10 @@ from .columns import (
     find,
     numbers,
 )
-from .errors import InputError, listing
+from .errors import InputError, listing, warn
 from .labels import Index, PerRow, number_classes, number_subjects, per_row
 
 MOST_TARGETS = 5000
-MOST_TARGETS_WITH_COORDS = 1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +31,22 @@ class Targets:
     index: Index = field(repr=False)
     subject_ids: Index = field(repr=False)
     subjects: Array = field(repr=False)  # (targets,)
-    features: Array = field(repr=False)  # (targets, features), after any logarithm
+    features: Array = field(repr=False)  # (targets, features), after any logarithm; NaN if missing
     coords: Array = field(repr=False)  # (targets, axes)
 
     def __post_init__(self) -> None:
-        sizes = np.bincount(self.subjects)
-        most = MOST_TARGETS_WITH_COORDS if self.columns.coords else MOST_TARGETS
+        self.require_at_most(MOST_TARGETS)
+
+    def require_at_most(
+        self, most: int, of: str = "", remedy: str = "", *, among: Array | slice = slice(None)
+    ) -> None:
+        """Refuse a subject with more targets than the limit `of` some model."""
+        sizes, ids = np.bincount(self.subjects)[among], self.subject_ids[among]
         if sizes.max() > most:
-            kind = " for a kernel of distance" if self.columns.coords else ""
             raise InputError(
-                f"Subject {listing(self.subject_ids[sizes == sizes.max()])} has {sizes.max()} "
-                f"targets, and the limit{kind} is {most}. "
-                f"Is {self.columns.subject!r} the column of subjects?"
+                f"Subject {listing(ids[sizes == sizes.max()])} has {sizes.max()} targets, and the "
+                f"limit{of} is {most}. "
+                + (remedy or f"Is {self.columns.subject!r} the column of subjects?")
             )
 
     @staticmethod
@@ -58,6 +62,26 @@ class Targets:
     @cached_property
     def by_size(self) -> list[Batch]:
         return batches_by_size(self.subjects)
+
+    @cached_property
+    def missing(self) -> Array:
+        return np.asarray(np.isnan(self.features))
+
+    @cached_property
+    def is_complete(self) -> bool:
+        return not self.missing.any()
+
+    def tell_missing(self, consequence: str = "They are integrated out.") -> None:
+        if self.is_complete:
+            return
+        counts = pd.Series(self.missing.sum(0), self.columns.features)
+        where = [f"{n} in {name!r}" for name, n in counts[counts > 0].nlargest(6).items()]
+        more = ", ..." if len(where) < np.count_nonzero(counts) else ""
+        warn(
+            f"{counts.sum()} of {self.missing.size} feature values are missing "
+            f"({', '.join(where)}{more}), in {self.missing.any(1).sum()} of {len(self.index)} "
+            f"rows. {consequence}"
+        )
 
     @property
     def n_subjects(self) -> int:
@@ -131,6 +155,12 @@ class Cohort(Targets):
             vars(part)["class_means"] = self.class_means
         return part
 
+    def filled(self, values: Array) -> "Cohort":
+        """With `values`, which broadcast against the features, in place of the missing ones."""
+        if self.is_complete:
+            return self
+        return replace(self, features=np.where(self.missing, values, self.features))
+
     @property
     def n_classes(self) -> int:
         return len(self.classes)
@@ -150,9 +180,14 @@ class Cohort(Targets):
     def class_counts(self) -> Array:
         return np.bincount(self.labels, minlength=self.n_classes)
 
+    @property
+    def class_rates(self) -> Array:
+        return self.class_counts / len(self.labels)
+
     @cached_property
     def class_means(self) -> Array:
-        return np.array([self.features[self.labels == c].mean(0) for c in range(self.n_classes)])
+        mean: Any = np.mean if self.is_complete else np.nanmean
+        return np.array([mean(self.features[self.labels == c], 0) for c in range(self.n_classes)])
 
     @cached_property
     def centred(self) -> Array:

@@ -28,7 +28,8 @@ class Columns:
     coords: tuple[str, ...] = ()
 
     def feature_values(self, table: pd.DataFrame) -> Array:
-        values = numbers(table, self.features)
+        """NaN where a value is missing."""
+        values = numbers(table, self.features, blanks=True)
         for name in self.log:
             column = values[:, self.features.index(name)]
             if (column <= 0).any():
@@ -89,7 +90,7 @@ def numbers(table: pd.DataFrame, names: Sequence[str], *, blanks: bool = False) 
         cells = table[find(table, name)]
         column[:] = to_floats(cells)
         bad = ~(np.abs(column) <= LARGEST_VALUE)
-        if blanks:
+        if blanks and bad.any():
             bad &= ~is_blank(cells)
         if bad.any():
             first = cells.iloc[[int(bad.argmax())]]

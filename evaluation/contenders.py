@@ -12,7 +12,6 @@ from ..data.errors import InputError
 from ..data.labels import Series
 from ..inference.classifier import JointClassifier
 from ..models.kernels import Circular, Compound, Exponential, Kernel
-from ..models.notation import as_kernel
 
 # Eq. 5, which the paper calls spherical, is the circular function.
 PAPER_KERNELS = (Compound(), Exponential(nugget=0), Circular(nugget=0))
@@ -82,13 +81,16 @@ class Contender:
     @property
     def refits(self) -> bool:
         """Whether leaving out single subjects takes a fit for each."""
-        return not (self.is_plain and self.steps.model.specification().can_subtract(self.method))
+        return not (
+            self.is_plain
+            and self.steps.model.specification().can_subtract(self.method, self.cohort)
+        )
 
 
 def choose_method(model: JointClassifier, cohort: Cohort, method: str | None) -> str:
-    """The method "auto" is quadrature where it applies: NUTS's posterior, without sampling."""
+    """The method "auto" is the fastest that applies."""
     if method == "auto":
-        return "nuts" if model.specification().obstacle("quadrature", cohort) else "quadrature"
+        return model.specification().fastest_method(cohort)
     return method or model.method
 
 
@@ -118,7 +120,7 @@ def variants(
 
 def name_of(model: Any) -> str:
     if isinstance(model, JointClassifier):
-        return str(as_kernel(model.kernel))
+        return str(model.specification())
     return type(model).__name__
 
 

@@ -16,8 +16,9 @@ from ..data.columns import Names
 from ..data.errors import InputError
 from ..data.labels import PerRow
 from ..models.conjugate import Conjugate
-from ..models.kernels import DistanceKernel, Kernel
+from ..models.kernels import Kernel
 from ..models.notation import as_kernel
+from ..models.shrinkage import Shrunk
 from ..models.specification import CovariancePrior, Specification
 from .draws import Sampling
 from .joint import JointPrediction
@@ -81,7 +82,10 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes: Sequence[Hashable] | None = None,
         kernel: Kernel | str = "compound",
         method: str = "nuts",
-        covariance_prior: CovariancePrior | None = None,
+        covariance_prior: CovariancePrior | str | None = None,
+        effects: str | None = None,
+        tails: str = "normal",
+        label_prior: str = "rates",
         collapse: bool = True,
         draws: int = 1000,
         tune: int | None = None,
@@ -98,6 +102,9 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.kernel = kernel
         self.method = method
         self.covariance_prior = covariance_prior
+        self.effects = effects
+        self.tails = tails
+        self.label_prior = label_prior
         self.collapse = collapse
         self.draws = draws
         self.tune = tune
@@ -120,12 +127,14 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             log=self.log,
             coords=self.coords,
             classes=self.classes,
-            read_coords=isinstance(as_kernel(self.kernel), DistanceKernel),
+            read_coords=self.specification().needs_coords,
         )
 
     def specification(self) -> Specification:
-        prior = Conjugate() if self.covariance_prior is None else self.covariance_prior
-        return Specification(as_kernel(self.kernel), prior)
+        prior: Any = Conjugate() if self.covariance_prior is None else self.covariance_prior
+        prior = Shrunk() if isinstance(prior, str) and prior == "shrunk" else prior
+        kernel = as_kernel(self.kernel)
+        return Specification(kernel, prior, self.effects, self.tails, self.label_prior)
 
     def fit_cohort(self, cohort: Cohort) -> Self:
         from .fitting import fit
@@ -137,7 +146,7 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         fitted = fit(
             cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
         )
-        trained = Trained.of(cohort, fitted.posterior, seed)
+        trained = Trained.of(cohort, fitted.belief, seed)
         return self.restore(trained, fitted.summary, Fresh(cohort, fitted, seed))
 
     def restore(self, trained: Trained, summary: pd.DataFrame, record: "Record") -> Self:

@@ -1,9 +1,11 @@
 """A PyMC model's log density and gradient as a function of its data, compiled once a structure."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -19,7 +21,7 @@ from ..data.arrays import Array, Tensor
 @dataclass(frozen=True)
 class Compiled:
     structure: object
-    inputs: list[Tensor]  # the data, then the point
+    inputs: list[Tensor]  # the data, any lengths, then the point
     graphs: list[Tensor]  # the log density, then the variables to record
     density: Any
     record: Any
@@ -46,26 +48,40 @@ def density_of(
     """
     # What runs only once is not worth machine code, and no C compiler is needed.
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        if start is None:
-            start = np.concatenate([value.ravel() for value in model.initial_point().values()])
         known = next((c for c in compiled if structure and c.structure == structure), None)
+        initial = model.initial_point().values() if start is None or known is None else []
+        shapes = [value.shape for value in initial]
+        if start is None:
+            start = np.concatenate([value.ravel() for value in initial])
         if known is None:
-            inputs, graphs = _flat_graphs(model, names)
+            inputs, graphs = _flat_graphs(model, names, shapes)
             known = next((c for c in compiled if _same(c, inputs, graphs)), None)
         if known is None:
             compiled.append(known := _compile(structure, inputs, graphs))
     data = [np.array(variable.get_value(), order="C") for variable in model.data_vars]
+    if len(known.inputs) > len(data) + 1:
+        data.append(np.array([n for shape in shapes for n in shape], dtype=np.int64))
     return Density(start, partial(known.density, *data), partial(known.record, *data))
 
 
-def _flat_graphs(model: Any, names: list[str]) -> tuple[list[Tensor], list[Tensor]]:
-    shapes = [value.shape for value in model.initial_point().values()]
-    point = pt.tensor("point", shape=(sum(int(np.prod(shape)) for shape in shapes),))
+def _flat_graphs(
+    model: Any, names: list[str], shapes: list[tuple[Any, ...]]
+) -> tuple[list[Tensor], list[Tensor]]:
     replacements = {data: data.type(data.name) for data in model.data_vars}
-    inputs = [*replacements.values(), point]
+    inputs = list(replacements.values())
+    point = pt.tensor("point", shape=(sum(map(math.prod, shapes)),))
+    # Lengths that follow the table are one more input, or each table would be compiled anew.
+    if any(None in variable.type.shape for variable in model.value_vars):
+        point, lengths, places = pt.vector("point"), pt.lvector("lengths"), count()
+        inputs.append(lengths)
+        shapes = [
+            tuple(fixed or lengths[at] for fixed, at in zip(each.type.shape, places, strict=False))
+            for each in model.value_vars
+        ]
+    inputs.append(point)
     first = 0
     for variable, shape in zip(model.value_vars, shapes, strict=True):
-        size = int(np.prod(shape))
+        size = math.prod(shape)
         part = point[first : first + size].reshape(shape) if shape else point[first]
         replacements[variable] = variable.type.filter_variable(part)
         first += size

@@ -8,30 +8,26 @@ import xarray as xr
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from ..models.likelihood import log_likelihood_by_subject
-from .fitting import Fit
+from .fitted import Fit
 from .held_out import exact_loo
+from .pointwise import log_likelihoods
 
 
 def build_criteria(cohort: Cohort, fit: Fit, idata: xr.DataTree) -> xr.Dataset:
     """For each subject, in order of first appearance:
 
     - `elpd_exact`: see `exact_loo`; NaN without a closed form;
-    - `log_likelihood_at_mean`: at the posterior means of mu, Sigma and the kernel's parameters;
+    - `log_likelihood_at_mean`: at the posterior means of all parameters;
     - `rank`: its place in an order that does not depend on the order of the table's rows.
     """
-    kernel = fit.posterior.nodes.kernel
-    means = {
-        name: idata["posterior"][name].mean(("chain", "draw")).to_numpy()[None]
-        for name in (*kernel.free, "mu", "Sigma")
-    }
-    mu, sigma = means.pop("mu"), means.pop("Sigma")
+    drawn = idata["posterior"].to_dataset().mean(("chain", "draw"))
+    means = {str(name): value.to_numpy()[None] for name, value in drawn.items()}
     digests = _subject_digests(cohort)
     pointwise = {
         "elpd_exact": np.full(cohort.n_subjects, np.nan)
         if fit.form is None
         else exact_loo(fit.posterior, fit.form),
-        "log_likelihood_at_mean": log_likelihood_by_subject(cohort, kernel, means, mu, sigma)[0],
+        "log_likelihood_at_mean": log_likelihoods(cohort, fit, means)[0],
         "rank": np.argsort(np.argsort(digests)),
     }
     return xr.Dataset(

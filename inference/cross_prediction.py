@@ -9,13 +9,13 @@ from ..data.arrays import Array, chunks
 from ..data.cohort import Cohort
 from ..data.errors import InputError
 from ..models.specification import Specification
-from .configurations import ConfigurationPosterior, Job, Solver
+from .configurations import ConfigurationPosterior, Job
 from .draws import Sampling
 from .fitting import fit
 from .held_out import Folds, HeldOutPosterior
 from .joint import JointPrediction
 from .label_prior import LabelPrior
-from .posterior import Posterior
+from .solver import Belief, Solver
 from .workers import in_each_fold
 
 # A fold is refitted if subtraction would leave less than this share of some variance, or if its
@@ -44,15 +44,15 @@ def predict_held_out(
 
     def refitted(held_out: Sequence[Array]) -> list[Job]:
         task = partial(_refit, cohort, specification, method, sampling, seed, held_out)
-        posteriors, jobs = in_each_fold(task, held_out, cohort.subject_ids, n_jobs), []
-        for fold, posterior in zip(held_out, posteriors, strict=True):
+        beliefs, jobs = in_each_fold(task, held_out, cohort.subject_ids, n_jobs), []
+        for fold, belief in zip(held_out, beliefs, strict=True):
             counts = cohort.class_counts - cohort.block_sizes[fold].sum(0)
             prior = LabelPrior(cohort.classes, np.log(counts / counts.sum())[None])
-            jobs += Solver(posterior, cohort, prior, seed).jobs(fold)
+            jobs += belief.source(cohort, prior, seed, 1.0).jobs(fold)
         return jobs
 
     everyone = np.arange(cohort.n_subjects)
-    if folds is not None or not specification.can_subtract(method):
+    if folds is not None or not specification.can_subtract(method, cohort):
         specification.check(method, cohort)
         jobs = refitted(list(everyone[:, None]) if folds is None else folds)
         return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs))
@@ -107,9 +107,9 @@ def _refit(
     seed: int,
     held_out: Sequence[Array],
     number: int,
-) -> Posterior:
+) -> Belief:
     rest = np.setdiff1d(np.arange(cohort.n_subjects), held_out[number])
     if not len(rest):
         raise InputError("No subject is left to fit to.")
     rng = np.random.default_rng([seed, int(min(held_out[number]))])
-    return fit(cohort.take_subjects(rest), specification, method, sampling, rng).posterior
+    return fit(cohort.take_subjects(rest), specification, method, sampling, rng).belief

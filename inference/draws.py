@@ -1,7 +1,11 @@
 """Posterior draws of equal weight, and the settings that say how many."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from numbers import Integral
+from typing import Any
+
+import numpy as np
 
 from ..data.arrays import Array
 from ..data.errors import InputError
@@ -31,6 +35,19 @@ class Draws:
     variables: dict[str, Array]  # each (chains, draws, ...)
     statistics: dict[str, Array] = field(default_factory=dict)  # the sampler's, if there was one
     spacing: int = 1  # these are every so many of the original draws
+
+    @staticmethod
+    def constant(sampling: Sampling, values: Mapping[str, Any]) -> "Draws":
+        """Of an estimate."""
+        shape = sampling.chains, sampling.draws
+        return Draws(shape, {k: np.broadcast_to(v, shape + np.shape(v)) for k, v in values.items()})
+
+    @property
+    def is_constant(self) -> bool:
+        return all((value == value[0, 0]).all() for value in self.variables.values())
+
+    def only(self, names: Iterable[str]) -> "Draws":
+        return replace(self, variables={name: self.variables[name] for name in names})
 
     @property
     def count(self) -> int:

@@ -1,32 +1,25 @@
 """From a cohort to a posterior, by NUTS, quadrature or empirical Bayes."""
 
-from dataclasses import dataclass
 from types import ModuleType
 
 import numpy as np
-import pandas as pd
 
 from ..data.cohort import Cohort
 from ..data.errors import listing, warn
 from ..models.closed_form import ClosedForm
 from ..models.conjugate import Conjugate
 from ..models.kernels import Kernel
+from ..models.shrinkage import Shrunk
 from ..models.specification import Specification
 from . import summaries
 from .draws import Draws, Sampling
+from .fitted import Fit
+from .label_fitting import with_label_model
 from .peak import Peak, maximise, posterior_peak, require_positive_definite
 from .posterior import Posterior
 from .predictive import Normal
 from .quadrature import importance_sample, integrate
 from .rules import Rule, with_tails
-
-
-@dataclass(frozen=True)
-class Fit:
-    posterior: Posterior
-    draws: Draws  # of the kernel's parameters; of mu and Sigma too if NUTS sampled them
-    summary: pd.DataFrame
-    form: ClosedForm | None
 
 
 def fit(
@@ -38,26 +31,48 @@ def fit(
     *,
     collapse: bool = True,
 ) -> Fit:
+    """The labels and the features given them share no parameter, so each is fitted on its own."""
     specification.check(method, cohort)
+    _warn_if_uninformed(cohort, specification.kernel)
+    if specification.is_separable and cohort.is_complete:
+        found = _fit_separable(cohort, specification, method, sampling, rng, collapse)
+    else:
+        from .mixed_fitting import fit_mixed  # and with it numba, which is slow to import
+
+        found = fit_mixed(cohort, specification, method, sampling, rng, collapse)
+    if specification.label_prior == "rates":
+        return found
+    return with_label_model(found, cohort, specification.label_prior, method, sampling, rng)
+
+
+def _fit_separable(
+    cohort: Cohort,
+    specification: Specification,
+    method: str,
+    sampling: Sampling,
+    rng: np.random.Generator,
+    collapse: bool,
+) -> Fit:
     kernel, prior = specification.kernel, specification.covariance_prior
-    _warn_if_uninformed(cohort, kernel)
-    if not isinstance(prior, Conjugate):
+    if not isinstance(prior, Conjugate | Shrunk):
         draws = _nuts().sample_full(cohort, specification, sampling, rng)
         summary = summaries.of_draws(draws, cohort, kernel)
         return Fit(posterior_from_full_draws(draws, kernel), draws, summary, None)
 
     form = ClosedForm(cohort, kernel, prior, empirical=method == "empirical")
     peak = posterior_peak(form)
-    if method == "nuts" and not collapse:
-        draws = _nuts().sample_full(cohort, specification, sampling, rng)
-    elif method == "empirical" or not kernel.free:
-        return _at_best_point(form, sampling)
+    if method == "empirical" or not (kernel.free or (method == "nuts" and not collapse)):
+        found = _at_best_point(form, sampling)
     elif method == "quadrature":
-        return _by_quadrature(form, peak, sampling, rng)
+        found = _by_quadrature(form, peak, sampling, rng)
     else:
-        draws = _nuts().sample_collapsed(form, peak, sampling, rng)
-    summary = summaries.of_draws(draws, cohort, kernel)
-    return Fit(posterior_from_draws(draws, form, peak), draws, summary, form)
+        if collapse:
+            draws = _nuts().sample_collapsed(form, peak, sampling, rng)
+        else:
+            draws = _nuts().sample_full(cohort, Specification(kernel, form.prior), sampling, rng)
+        summary = summaries.of_draws(draws, cohort, kernel)
+        found = Fit(posterior_from_draws(draws, form, peak), draws, summary, form)
+    return found.with_strength(form.prior) if specification.is_shrunk else found
 
 
 def posterior_from_draws(draws: Draws, form: ClosedForm, peak: Peak) -> Posterior:
@@ -87,7 +102,7 @@ def _nuts() -> ModuleType:
 
 def _at_best_point(form: ClosedForm, sampling: Sampling) -> Fit:
     """Empirical Bayes (eq. 19): the prior sets only the range that is searched."""
-    parameters, shape = form.parameters, (sampling.chains, sampling.draws)
+    parameters = form.parameters
     point = maximise(lambda at: form.log_evidence(parameters.values(at)), parameters.centre)
     require_positive_definite(form, point[None])
     values = parameters.values(point)
@@ -96,8 +111,8 @@ def _at_best_point(form: ClosedForm, sampling: Sampling) -> Fit:
             "The correlation does not fall with distance, so the scale has no finite estimate. "
             "The compound kernel says the same more simply."
         )
-    draws = Draws(shape, {k: np.broadcast_to(v, shape + v.shape) for k, v in values.items()})
-    summary = summaries.of_point(form, point)
+    draws = Draws.constant(sampling, values)
+    summary = summaries.of_estimates(values, form.cohort, form.kernel)
     return Fit(Posterior.at_point(form, point), draws, summary, form)
 
 

@@ -22,6 +22,7 @@ from .joint import JointPrediction
 from .label_prior import PriorSpec
 from .peak import posterior_peak
 from .posterior import Posterior
+from .solver import Belief
 from .trained import Trained
 
 
@@ -58,7 +59,7 @@ def predict_from_draws(
         posterior = posterior_from_draws(draws, form, posterior_peak(form))
         _require_same_posterior(draws, form, posterior)
     check_draws(draws)
-    trained = Trained.of(cohort, posterior, seed)
+    trained = Trained.of(cohort, Belief(posterior), seed)
     if not isinstance(kernel, DistanceKernel):
         trained = replace(trained, columns=replace(cohort.columns, coords=()))
     return trained.predict(new, prior, known, positive)

@@ -10,6 +10,8 @@ import numpy as np
 
 from ..data.arrays import Array
 from ..models.compiling import compiled, inner
+from .agreement import agreement, total_agreement
+from .learned_prior import Ties
 from .workspace import Model, State
 
 JOIN, LEAVE = 1, -1
@@ -179,8 +181,8 @@ def _update(
 
 @compiled
 def sweep(
-    model: Model, log_prior: Array, psi: Array, state: State, slots: Array, nodes: Array,
-    labels: Array, order: Array, power: float, chances: Array,
+    model: Model, ties: Ties, log_prior: Array, psi: Array, state: State, slots: Array,
+    nodes: Array, labels: Array, order: Array, power: float, chances: Array,
 ) -> Array:  # fmt: skip
     """Update the targets in `order`, for each particle, under prior x density^power.
 
@@ -195,8 +197,9 @@ def sweep(
             densities[particle] -= _rebuild(model, matrices, state, node, own, c)
         for step, i in enumerate(order):
             for c in range(n_classes):
-                odds[c] = log_prior[i, c]
+                odds[c] = log_prior[i, c] + power * agreement(ties, own, i, c)
             _update(model, matrices, state, node, own, i, power, chances[particle, step], odds)
         for c in range(n_classes):
             densities[particle] += state.tally[0, c, DENSITY]
+        densities[particle] += total_agreement(ties, own)
     return densities

@@ -18,7 +18,7 @@ from ..models.kernels import Independent, Values
 from ..models.parameters import SCALE_SPREAD, typical_distance
 from ..models.sums import Sums, blocks_of
 from .posterior import Posterior, normalised
-from .predictive import Separable, Student
+from .predictive import Predictive, Student
 
 
 class Folds:
@@ -35,10 +35,10 @@ class Folds:
                 np.log(typical_distance(self.cohort, by_axis=by_axis, by_fold=True)),
             )
 
-    def whole_sums(self, nodes: Separable) -> Sums:
+    def whole_sums(self, nodes: Predictive) -> Sums:
         return self.form.blocks.at(self.form.kernel, nodes.values, nodes.n_nodes)
 
-    def sums(self, whole: Sums, nodes: Separable, subjects: Array) -> Sums:
+    def sums(self, whole: Sums, nodes: Predictive, subjects: Array) -> Sums:
         part, kernel = self.cohort.take_subjects(subjects, keep_centre=True), self.form.kernel
         own = blocks_of(part, kernel, by_subject=True).at(kernel, nodes.values, nodes.n_nodes)
         return Sums(*(total - mine.swapaxes(0, 1) for total, mine in zip(whole, own, strict=True)))
@@ -96,7 +96,7 @@ class HeldOutPosterior(Posterior):
 
     folds: Folds
     all_sound: bool  # whether every subject's fold can be had by subtraction
-    _small: dict[int, Separable] = field(default_factory=dict)
+    _small: dict[int, Predictive] = field(default_factory=dict)
 
     @staticmethod
     def around(posterior: Posterior, folds: Folds, *, all_sound: bool) -> "HeldOutPosterior":
@@ -106,7 +106,7 @@ class HeldOutPosterior(Posterior):
     def cells_per_subject(self, number: int) -> int:
         return self.folds.form.omega.size * len(self.members[number])
 
-    def rung(self, number: int, subjects: Array) -> Separable:
+    def rung(self, number: int, subjects: Array) -> Predictive:
         count = self.folds.cohort.n_subjects
         if not self.all_sound or count * self.cells_per_subject(number) > 1 << 16:
             return self._refit(number, subjects)
@@ -115,7 +115,7 @@ class HeldOutPosterior(Posterior):
             self._small[number] = self._refit(number, np.arange(count))
         return self._small[number].take(subjects)
 
-    def _refit(self, number: int, subjects: Array) -> Separable:
+    def _refit(self, number: int, subjects: Array) -> Predictive:
         folds, form, nodes = self.folds, self.folds.form, Posterior.rung(self, number, subjects)
         whole, counts = folds.whole_sums(nodes), folds.counts(subjects)
         sums, centre = folds.sums(whole, nodes, subjects), form.cohort.class_means

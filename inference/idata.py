@@ -8,14 +8,16 @@ import xarray as xr
 from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..models.closed_form import ClosedForm, Conditional
-from ..models.dimensions import MU, SIGMA, coordinates
-from ..models.kernels import DistanceKernel, Kernel
-from ..models.likelihood import log_likelihood_by_subject
+from ..models.dimensions import OF_VARIABLE, coordinates
+from ..models.kernels import DistanceKernel
 from .draws import Draws
+from .fitted import Fit
+from .pointwise import log_likelihoods
 
 # Draws are thinned to keep within these numbers of cells, and of arithmetic operations.
 SIGMA_CELLS = 20_000_000
 LOG_LIKELIHOOD_CELLS = 2_000_000
+MIXED_CELLS = 200_000  # each takes some microseconds
 FACTORISING_WORK = 2e10
 FEWEST_DRAWS = 100
 
@@ -24,33 +26,32 @@ FEWEST_DRAWS = 100
 MOST_THINNING = 10
 
 
-def build_idata(
-    cohort: Cohort, kernel: Kernel, draws: Draws, form: ClosedForm | None, rng: np.random.Generator
-) -> xr.DataTree:
-    """Draws of the kernel's parameters, mu and Sigma, with the log likelihood of each subject."""
-    scored = max(LOG_LIKELIHOOD_CELLS // cohort.n_subjects, FEWEST_DRAWS)
+def build_idata(cohort: Cohort, fit: Fit, rng: np.random.Generator) -> xr.DataTree:
+    """Draws of all parameters, with the log likelihood of each subject."""
+    kernel, draws = fit.posterior.nodes.kernel, fit.draws
+    cells = LOG_LIKELIHOOD_CELLS if fit.is_separable(cohort) else MIXED_CELLS
+    scored = max(cells // cohort.n_subjects, FEWEST_DRAWS)
     most = min(SIGMA_CELLS // (cohort.n_classes * cohort.n_features**2), MOST_THINNING * scored)
-    if isinstance(kernel, DistanceKernel) and not _is_constant(draws):
+    if isinstance(kernel, DistanceKernel) and not draws.only(kernel.free).is_constant:
         sizes = cohort.block_sizes.astype(float)
         work = (sizes**3 / 6 + sizes * (100 + cohort.n_features**2)).sum()
         most = min(most, int(FACTORISING_WORK / work))
     draws = draws.thinned(max(most, 4 * FEWEST_DRAWS))
     if "mu" not in draws.variables:
-        assert form is not None
-        draws = _with_mu_and_sigma(draws, form, rng)
+        assert fit.form is not None
+        draws = _with_mu_and_sigma(draws, fit.form, rng)
 
-    dims = {name: kernel.dims(name) for name in kernel.free} | {"mu": MU, "Sigma": SIGMA}
+    dims = {name: kernel.dims(name) for name in kernel.free} | OF_VARIABLE
     groups = {"posterior": _dataset(draws.variables, dims).assign_coords(coordinates(cohort))}
     if draws.statistics:
-        groups["sample_stats"] = _dataset(draws.statistics, dict.fromkeys(draws.statistics, ()))
+        groups["sample_stats"] = _dataset(draws.statistics, {})
 
     few = draws.thinned(scored)
-    flat = few.flat
-    pointwise = log_likelihood_by_subject(
-        cohort, kernel, {name: flat[name] for name in kernel.free}, flat["mu"], flat["Sigma"]
-    )
+    distinct = few.thinned(1) if few.is_constant else few
+    pointwise = log_likelihoods(cohort, fit, distinct.flat).reshape(*distinct.shape, -1)
     by_subject = _dataset(
-        {"features": pointwise.reshape(*few.shape, -1)}, {"features": ("subject",)}
+        {"features": np.broadcast_to(pointwise, (*few.shape, cohort.n_subjects))},
+        {"features": ("subject",)},
     )
     groups["log_likelihood"] = by_subject.assign_coords(
         draw=few.spacing // draws.spacing * np.arange(few.shape[1]),
@@ -60,22 +61,22 @@ def build_idata(
 
 
 def _with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:
-    if _is_constant(draws):
-        one = form.conditional({name: value[:1] for name, value in draws.flat.items()})
+    theta = draws.only(form.kernel.free)
+    if theta.is_constant:
+        one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
         given = Conditional(*(np.repeat(part, draws.count, axis=0) for part in one))
     else:
-        given = form.conditional(draws.flat)
+        given = form.conditional(theta.flat)
     mu, sigma = (value.reshape(*draws.shape, *value.shape[1:]) for value in given.draw(rng))
     return replace(draws, variables=draws.variables | {"mu": mu, "Sigma": sigma})
-
-
-def _is_constant(draws: Draws) -> bool:
-    return all((value == value[0, 0]).all() for value in draws.variables.values())
 
 
 def _dataset(variables: dict[str, Array], dims: dict[str, tuple[str, ...]]) -> xr.Dataset:
     chains, draws = next(iter(variables.values())).shape[:2]
     return xr.Dataset(
-        {name: (("chain", "draw", *dims[name]), np.array(v)) for name, v in variables.items()},
+        {
+            name: (("chain", "draw", *dims.get(name, ())), np.array(v))
+            for name, v in variables.items()
+        },
         coords={"chain": np.arange(chains), "draw": np.arange(draws)},
     )

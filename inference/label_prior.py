@@ -13,7 +13,9 @@ from ..data.arrays import Array, Batch
 from ..data.columns import cell, is_blank, numbers
 from ..data.errors import InputError, listing
 from ..data.labels import Index, PerRow, class_number, per_row
+from ..models.label_models import LabelModel
 from .labelings import sum_over_targets
+from .learned_prior import Learned, Ties
 
 ConfigurationWeight: TypeAlias = Callable[[tuple[Any, ...]], float]
 PriorSpec: TypeAlias = "Mapping[Any, Any] | pd.DataFrame | PerRow | ConfigurationWeight | None"
@@ -24,11 +26,12 @@ SUM_TOLERANCE = 0.011
 
 @dataclass(frozen=True)
 class LabelPrior:
-    """A factor for each target, times any function of the whole configuration."""
+    """A factor for each target, times what was learned or any function of the configuration."""
 
     classes: Index
     log_factors: Array  # (targets or 1, classes); a known label rules out the other classes
     function: ConfigurationWeight | None = None
+    learned: Learned | None = None
     _tables: dict[int, Array] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -58,15 +61,20 @@ class LabelPrior:
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
 
-    def of_all(self, batch: Batch) -> Array:
+    def of_all(self, batch: Batch, coords: Array) -> Array:
         """(configurations, subjects), for every configuration in counting order."""
         rows, n = batch.rows[:1] if len(self.log_factors) == 1 else batch.rows, batch.rows.shape[1]
         total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0))
+        if self.learned is not None:
+            total = total + self.learned.of_all(coords[batch.rows])
         if self.function is not None:
             if n not in self._tables:
                 self._tables[n] = self._weigh(product(self.classes.tolist(), repeat=n))
             total = total + self._tables[n][:, None]
         return np.broadcast_to(total, (len(total), len(batch.groups)))
+
+    def ties(self, coords: Array) -> Ties:
+        return (self.learned or Learned(np.ones(len(self.classes)), LabelModel())).ties(coords)
 
     def of_function(self, labels: Array) -> Array:
         """The function's log weights for configurations (count, targets) of class numbers."""

@@ -12,6 +12,7 @@ from .particles import Mover, Product
 CLIMBERS = 24
 POWERS = (2, 4, 8, 30, 4, 2, 30)  # of the posterior: up to a peak, around it, and up again
 MOST_LISTED = 40
+STRAY_PATTERNS = 256
 
 
 def leading_configurations(mover: Mover, sample: Sample) -> tuple[Array, Array]:
@@ -29,9 +30,13 @@ def leading_configurations(mover: Mover, sample: Sample) -> tuple[Array, Array]:
     ranked = np.concatenate(seen)[np.argsort(-np.concatenate(heights))]
     leaders = ranked[np.sort(np.unique(ranked, axis=0, return_index=True)[1])[:MOST_LISTED]]
 
+    repeats = 1
     nodes = np.union1d(
         mover.neighbours[climbers.nodes[0], :120], np.flatnonzero(sample.of_nodes > 0.003)
     )
+    if len(mover.updates.doubts):  # which targets are strays is averaged over as well
+        nodes = nodes.repeat(repeats := -(-STRAY_PATTERNS // len(nodes)))
     pairs = mover.at(np.repeat(leaders, len(nodes), axis=0), np.tile(nodes, len(leaders)))
     joint = pairs.log_density + pairs.log_function + prior.log_probability(pairs)
-    return leaders, np.exp(log_sum_exp(joint.reshape(len(leaders), -1)) - sample.log_evidence)
+    totals = log_sum_exp(joint.reshape(len(leaders), -1)) - np.log(repeats)
+    return leaders, np.exp(totals - sample.log_evidence)

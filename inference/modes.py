@@ -47,7 +47,7 @@ class Modes:
             ranks = np.minimum(self.mover.rng.geometric(0.4, self.brood), len(self.found)) - 1
             parents = Particles.joined([self.found[rank].member for rank in ranks])
             children = np.array([self._mutated(labels) for labels in parents.labels])
-            self._settle(self.mover.at(children, parents.nodes), np.ones(3))
+            self._settle(self.mover.at(children, parents.nodes, parents.strays), np.ones(3))
             better = self.found[0].log_mass > best + BETTER_BY
             best, idle = (self.found[0].log_mass, 0) if better else (best, idle + 1)
             if idle >= patience:
@@ -96,9 +96,9 @@ class Modes:
             child[:] = names[labels]
         else:  # one class joins another, and perhaps starts afresh around some target
             moved, host = rng.choice(mover.n_classes, 2, replace=False)
-            by_place = mover.spatial and rng.random() < 0.5
+            by_place = mover.coords.size > 0 and rng.random() < 0.5
             child[(labels == moved) & (not by_place)] = host
-            x = mover.coords if by_place else mover.model.rows
+            x = mover.coords if by_place else mover.updates.places
             nearest = np.argsort(((x - x[rng.integers(mover.n)]) ** 2).sum(1))
             child[nearest[: int((mover.n / 2) ** rng.uniform(0.3, 1))]] = moved
         return np.where(mover.prior.of_labels[np.arange(mover.n), child] > -np.inf, child, labels)

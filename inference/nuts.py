@@ -4,6 +4,7 @@ import sys
 import warnings
 from functools import partial
 from timeit import repeat
+from typing import Any
 
 import numpy as np
 import nutpie
@@ -48,9 +49,15 @@ def sample_full(
 ) -> Draws:
     """Draws of the kernel's parameters, mu and Sigma."""
     model = full_model(cohort, specification.kernel, specification.covariance_prior)
-    names = [*specification.kernel.free, "mu", "Sigma"]
+    return sample(model, [*specification.kernel.free, "mu", "Sigma"], settings, rng)
+
+
+def sample(
+    model: Any, names: list[str], settings: Sampling, rng: np.random.Generator, jitter: float = 1.0
+) -> Draws:
+    """Draws of the named variables of any model."""
     density = density_of(model, names)
-    points, statistics = _sample(density, np.eye(len(density.start)), settings, rng)
+    points, statistics = _sample(density, np.array(jitter), settings, rng)
     recorded = zip(*map(density.record, points.reshape(-1, points.shape[-1])), strict=True)
     shaped = [np.reshape(values, points.shape[:2] + values[0].shape) for values in recorded]
     return Draws(points.shape[:2], dict(zip(names, shaped, strict=True)), statistics)
@@ -74,8 +81,8 @@ def _run(
     rng: np.random.Generator,
 ) -> dict[str, Array]:
     def start(seed: int) -> Array:
-        jitter = np.random.default_rng(seed).uniform(-1, 1, len(scatter))
-        return np.asarray(density.start + scatter @ jitter)
+        jitter = np.random.default_rng(seed).uniform(-1, 1, len(density.start))
+        return np.asarray(density.start + np.dot(scatter, jitter))
 
     # Compile here, where Ctrl-C and errors reach the user, and not in the sampler's thread.
     once = partial(density.value_and_gradient, np.array(density.start))

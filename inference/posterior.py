@@ -10,11 +10,12 @@ from ..data.cohort import Targets
 from ..models.closed_form import ClosedForm
 from ..models.kernels import DistanceKernel
 from .enumeration import Weighed, weigh
-from .predictive import Separable, Student
+from .predictive import Predictive, Student
 from .rules import Rule, compress
 
 # Below this effective share of NUTS's draws, a subject is integrated by quadrature.
 LEAST_SHARE = 0.5
+FEWEST_DRAWS = 20
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class Posterior:
     A subject climbs until two rungs in a row agree.
     """
 
-    nodes: Separable
+    nodes: Predictive
     rung_of_node: Array
     first_wide: int  # a wide rung includes the wide rungs before it
     sampled: bool = False  # whether the bulk comes from draws
@@ -37,8 +38,17 @@ class Posterior:
         return Posterior.single(_student(form, Rule.of(point[None])))
 
     @staticmethod
-    def single(nodes: Separable) -> "Posterior":
+    def single(nodes: Predictive) -> "Posterior":
         return Posterior(nodes, np.zeros(nodes.n_nodes, int), 1, sampled=nodes.n_nodes > 1)
+
+    @staticmethod
+    def of_draws(nodes: Predictive) -> "Posterior":
+        """For draws in a random order: nested rungs, each with four times as many as the last."""
+        ends = nodes.n_nodes // 4 ** np.arange(3, -1, -1)
+        rungs = np.searchsorted(
+            ends[ends >= min(FEWEST_DRAWS, ends[-1])], np.arange(ends[-1]), "right"
+        )
+        return Posterior(nodes, rungs, 0, sampled=True, tolerance=4e-3)
 
     @staticmethod
     def of(
@@ -68,13 +78,13 @@ class Posterior:
         ]
 
     @cached_property
-    def _rungs(self) -> dict[int, Separable]:
+    def _rungs(self) -> dict[int, Predictive]:
         return {}  # filled as subjects climb
 
     @property
     def is_bare_draws(self) -> bool:
         """Whether there are only draws, with no closed form to fall back on."""
-        return self.sampled and len(self.members) == 1
+        return self.sampled and (len(self.members) == 1 or self.first_wide == 0)
 
     def without_draws(self, form: ClosedForm) -> "Posterior":
         """The same posterior with its bulk taken from the wide rungs, free of NUTS's error."""
@@ -89,7 +99,7 @@ class Posterior:
         """The memory that `rung` takes for each subject."""
         return 0
 
-    def rung(self, number: int, subjects: Array) -> Separable:
+    def rung(self, number: int, subjects: Array) -> Predictive:
         """The mixture of one rung, for these subjects of the table being predicted."""
         if number not in self._rungs:
             self._rungs[number] = normalised(self.nodes.take(nodes=self.members[number]))
@@ -119,6 +129,11 @@ class Posterior:
                     agree = np.abs(new.log_evidence - result.log_evidence[where]) < 0.05
                     agree &= change < self.tolerance
                 ill_served = (self.sampled and number in bulk) & (new.share < LEAST_SHARE)
+                if self.is_bare_draws:  # rungs also agree if one draw carries them both
+                    effective = new.share * len(self.members[number])
+                    agree &= effective >= FEWEST_DRAWS
+                    floor = np.where(effective < FEWEST_DRAWS, 0.5 / np.sqrt(effective), 0)
+                    error[where] = np.maximum(error[where], floor)
                 for kept, found in zip(result, new, strict=True):
                     kept[..., where] = found
                 unsettled[which[agree & ~ill_served]] = False
@@ -133,7 +148,7 @@ class Posterior:
         )
 
 
-def normalised(nodes: Separable) -> Separable:
+def normalised(nodes: Predictive) -> Predictive:
     return replace(nodes, log_weights=nodes.log_weights - log_sum_exp(nodes.log_weights)[:, None])
 
 

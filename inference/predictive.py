@@ -2,17 +2,30 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from scipy.special import fdtri
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
 from ..models.closed_form import Conditional, log_multigamma, not_positive_definite
 from ..models.kernels import DistanceKernel, Kernel, Values
+from ..models.students import invert_triangular
 from ..models.sums import class_rho
 from .labelings import class_subsets
+from .learned_prior import Ties
 from .minors import is_positive_definite, log_minors, log_minors_and_traces, pick, subset_sizes
+
+if TYPE_CHECKING:
+    from .updates import Updates
+
+MOST_CONFIGURATIONS = 1 << 20
+
+# How seldom a target of a class lies as far out as one that is called far. One value of Sigma may
+# be on the small side, so a Student's tails make room.
+FAR_PROBABILITY = 1e-9
+DOF_OF_A_DRAW = 30.0
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,9 @@ class Predictive(ABC):
     """
 
     log_weights: Array
+    kernel: Kernel
+    values: Values  # the kernel's free parameters, each (nodes, ...)
+    mean: Array  # (subjects, nodes, classes, features)
 
     @property
     def n_nodes(self) -> int:
@@ -32,6 +48,17 @@ class Predictive(ABC):
     @abstractmethod
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         """(configurations, nodes, subjects), for every configuration in counting order."""
+
+    @abstractmethod
+    def updates(self, targets: Targets, rows: Array, ties: Ties) -> "Updates":
+        """The same density for one subject, in a form that can change one target at a time."""
+
+    @abstractmethod
+    def far(self, features: Array) -> Array:
+        """Whether no class explains each of (subjects, targets), at the first node."""
+
+    def can_enumerate(self, n: int, effort: float) -> bool:
+        return bool(self.mean.shape[2] ** n <= MOST_CONFIGURATIONS)
 
     def take(
         self, subjects: Array | slice = slice(None), nodes: Array | slice = slice(None)
@@ -42,16 +69,19 @@ class Predictive(ABC):
             for name, array in arrays.items()
             if isinstance(array, np.ndarray)
         }
-        return replace(self, **parts)
+        values = {name: value[nodes] for name, value in self.values.items()}
+        return replace(self, values=values, **parts)
+
+    @property
+    def rho(self) -> Array:
+        """(classes or 1, nodes, 1)"""
+        return class_rho(self.kernel, self.values, self.n_nodes).T[..., None]
 
 
 @dataclass(frozen=True)
 class Separable(Predictive):
     """Classes are independent, so a configuration's density is a product over classes."""
 
-    kernel: Kernel
-    values: Values  # the kernel's free parameters, each (nodes, ...)
-    mean: Array  # (subjects, nodes, classes, features)
     whitener: Array  # (subjects, nodes, classes, features, features), lower triangular
 
     @abstractmethod
@@ -61,6 +91,15 @@ class Separable(Predictive):
     @abstractmethod
     def as_student(self) -> "Student":
         """The form in which targets can be updated one at a time."""
+
+    @abstractmethod
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        """Up to `count` draws of the kernel's parameters, mu and Sigma, in a random order."""
+
+    @property
+    @abstractmethod
+    def far_limit(self) -> Array:
+        """The squared whitened residual, (classes, nodes, subjects), past which a target is far."""
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
@@ -77,11 +116,15 @@ class Separable(Predictive):
             total += pick(by_subset[:, c], subsets[c], like=by_subset)
         return np.asarray(total)
 
-    def take(
-        self, subjects: Array | slice = slice(None), nodes: Array | slice = slice(None)
-    ) -> Self:
-        values = {name: value[nodes] for name, value in self.values.items()}
-        return replace(super().take(subjects, nodes), values=values)
+    def updates(self, targets: Targets, rows: Array, ties: Ties) -> "Updates":
+        from .updates import ConjugateUpdates  # and with it numba, which is slow to import
+
+        return ConjugateUpdates(self.as_student(), targets, rows, ties)
+
+    def far(self, features: Array) -> Array:
+        white = self.whitened(features)
+        squares = np.einsum("ncjfs,ncjfs->ncjs", white, white)
+        return np.asarray((squares > self.far_limit)[:, :, 0].all(1).T)
 
     def whitened(self, features: Array) -> Array:
         """From (subjects, n, features) to residuals (n, classes, nodes, features, subjects)."""
@@ -125,11 +168,6 @@ class Separable(Predictive):
             raise not_positive_definite(targets.subject_ids[batch.groups[lost.argmax()]], kernel)
         return np.where(valid, psi, np.eye(n)[..., None, None, None]), valid
 
-    @property
-    def rho(self) -> Array:
-        """(classes or 1, nodes, 1)"""
-        return class_rho(self.kernel, self.values, self.n_nodes).T[..., None]
-
     def compound(self, n: int) -> Array:
         return np.where(np.eye(n)[..., None, None, None], 1.0, self.rho)
 
@@ -154,11 +192,22 @@ class Student(Separable):
     def of(kernel: Kernel, values: Values, log_weights: Array, given: Conditional) -> "Student":
         if log_weights.ndim == 1:
             log_weights, given = log_weights[None], Conditional(*(part[None] for part in given))
-        whitener = _invert_triangular(given.root)
+        whitener = invert_triangular(given.root)
         return Student(log_weights, kernel, values, given.mean, whitener, given.weight, given.dof)
 
     def as_student(self) -> "Student":
         return self
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        one = self.take(nodes=rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0])))
+        root = invert_triangular(one.whitener[0])
+        return one.values, *Conditional(one.weight[0], one.mean[0], root, one.dof[0]).draw(rng)
+
+    @property
+    def far_limit(self) -> Array:
+        m = self.mean.shape[-1]
+        dof = self.dof.T - m + 1
+        return np.asarray(fdtri(m, dof, 1 - FAR_PROBABILITY) * m / dof * (1 + 1 / self.weight.T))
 
     def size_terms(self, n: int) -> Array:
         """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
@@ -188,7 +237,7 @@ class Normal(Separable):
 
     @staticmethod
     def of(kernel: Kernel, values: Values, mu: Array, sigma: Array) -> "Normal":
-        whitener = _invert_triangular(np.linalg.cholesky(sigma))
+        whitener = invert_triangular(np.linalg.cholesky(sigma))
         log_weights = np.full((1, len(mu)), -np.log(len(mu)))
         return Normal(log_weights, kernel, values, mu[None], whitener[None])
 
@@ -198,13 +247,18 @@ class Normal(Separable):
         whitener = self.whitener / 1e4
         return Student(self.log_weights, self.kernel, self.values, self.mean, whitener, many, many)
 
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        some = self.take(nodes=rng.permutation(self.n_nodes)[:count])
+        root = invert_triangular(some.whitener[0])
+        return some.values, some.mean[0], root @ root.mT
+
+    @property
+    def far_limit(self) -> Array:
+        m = self.mean.shape[-1]
+        return np.asarray(m * fdtri(m, DOF_OF_A_DRAW, 1 - FAR_PROBABILITY))
+
     def subset_densities(self, gram: Array, psi: Array | None) -> Array:
         n, m = len(gram), self.mean.shape[-1]
         log_det, squares = log_minors_and_traces(self.compound(n) if psi is None else psi, gram)
         each = self.log_det_whitener - m / 2 * np.log(2 * np.pi)
         return np.asarray(subset_sizes(n)[:, None, None, None] * each - (m * log_det + squares) / 2)
-
-
-def _invert_triangular(lower: Array) -> Array:
-    # Transposed, the solver never pivots, so features of very different units stay accurate.
-    return np.ascontiguousarray(np.linalg.inv(lower.mT).mT)

@@ -12,7 +12,7 @@ from ..data.cohort import Cohort
 if TYPE_CHECKING:
     import xarray as xr
 
-    from .fitting import Fit
+    from .fitted import Fit
 
 IDATA_GROUPS = ("posterior", "sample_stats", "log_likelihood")
 
@@ -29,8 +29,7 @@ class Fresh:
     def idata(self) -> "xr.DataTree":
         from .idata import build_idata
 
-        kernel, rng = self.fit.posterior.nodes.kernel, np.random.default_rng([self.seed, 1])
-        return build_idata(self.cohort, kernel, self.fit.draws, self.fit.form, rng)
+        return build_idata(self.cohort, self.fit, np.random.default_rng([self.seed, 1]))
 
     @cached_property
     def criteria(self) -> "xr.Dataset":

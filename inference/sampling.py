@@ -43,10 +43,9 @@ def _search(mover: Mover, scale: float) -> Modes:
 
 
 def _affordable_sweeps(mover: Mover) -> float:
-    n, p = mover.model.rows.shape
-    seconds = (0.6 + n / 100) * (1 + mover.spatial * n / 50)
-    nanoseconds_each = n * ((mover.n_classes + 4) * (55 + p**2 / 2) + mover.spatial * n**2 / 8)
-    return float(1e9 * seconds / nanoseconds_each)
+    n = mover.n
+    seconds = (0.6 + n / 100) * (1 + mover.updates.psi.spatial * n / 50)
+    return float(1e9 * seconds / mover.updates.nanoseconds)
 
 
 def _found_all(islands: Islands, modes: Modes, size: int) -> bool:

@@ -19,6 +19,7 @@ from .posterior import Posterior
 from .predictive import Normal, Student
 from .record import Loaded
 from .settings import from_data, to_data
+from .solver import Belief
 from .trained import Trained
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _NODE_DIMS = ("node", "class", "feature", "other_feature")
 def save(model: JointClassifier, path: Path) -> None:
     import xarray as xr
 
-    trained, posterior = model.trained_, model.trained_.posterior
+    trained, posterior = model.trained_, model.trained_.predictor.posterior
     settings = {
         "parameters": model.get_params(deep=False),
         "columns": asdict(trained.columns),
@@ -120,7 +121,7 @@ def _restore(settings: dict[str, Any], arrays: dict[str, Any], record: Loaded) -
         pd.Index(settings["classes"]),
         np.array(settings["class_counts"]),
         settings["n_subjects"],
-        Posterior(nodes, arrays["rung"], *settings["ladder"]),
+        Belief(Posterior(nodes, arrays["rung"], *settings["ladder"])),
         settings["seed"],
     )
     summary = pd.DataFrame(**settings["summary"]).rename_axis("parameter")

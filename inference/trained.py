@@ -1,6 +1,7 @@
 """All that a fitted model needs in order to predict, and all that a saved one restores exactly."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import pandas as pd
 
@@ -9,10 +10,15 @@ from ..data.cohort import Cohort, Targets
 from ..data.columns import Columns
 from ..data.errors import InputError, warn
 from ..data.labels import Index, PerRow
-from .configurations import ConfigurationPosterior, Solver
+from .configurations import ConfigurationPosterior, Source
 from .joint import JointPrediction
 from .label_prior import LabelPrior, PriorSpec
-from .posterior import Posterior
+
+
+class Predictor(Protocol):
+    """One model's `Belief`, or a `Stack` of several."""
+
+    def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source: ...
 
 
 @dataclass(frozen=True)
@@ -21,13 +27,13 @@ class Trained:
     classes: Index
     class_counts: Array
     n_subjects: int
-    posterior: Posterior
+    predictor: Predictor
     seed: int
 
     @staticmethod
-    def of(cohort: Cohort, posterior: Posterior, seed: int) -> "Trained":
+    def of(cohort: Cohort, predictor: Predictor, seed: int) -> "Trained":
         return Trained(
-            cohort.columns, cohort.classes, cohort.class_counts, cohort.n_subjects, posterior, seed
+            cohort.columns, cohort.classes, cohort.class_counts, cohort.n_subjects, predictor, seed
         )
 
     def predict(
@@ -43,7 +49,8 @@ class Trained:
         targets = Targets.read(table, self.columns)
         rates = self.class_counts / self.class_counts.sum()
         label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
-        jobs = Solver(self.posterior, targets, label_prior, self.seed, effort).jobs()
+        jobs = self.predictor.source(targets, label_prior, self.seed, effort).jobs()
+        targets.tell_missing()
         found = ConfigurationPosterior(targets, self.classes, jobs)
         if (far := found.far).any():
             warn(

@@ -30,6 +30,7 @@ def in_each_fold(
 def _run(task: Callable[[int], Result], number: int, subjects: str) -> tuple[Result, list[str]]:
     with warnings.catch_warnings(record=True, action="always", category=CotargetWarning) as said:
         warnings.filterwarnings("ignore", ".*far from every class")  # the scores show it
+        warnings.filterwarnings("ignore", ".*feature values are missing")  # told of the whole table
         try:
             result = task(number)
         except InputError as error:

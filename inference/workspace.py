@@ -14,13 +14,13 @@ class Model(NamedTuple):
 
     rows: Array  # (targets, p)
     dof: Array  # (classes,)
-    size_terms: Array  # (classes, targets + 1)
+    size_terms: Array  # (classes, targets + 1), with those of a learned prior
     inverse: Array  # of H: (nodes, classes, p, p)
     log_det: Array  # of H: (nodes, classes)
     weight: Array  # H[0, 0]: (nodes, classes)
 
     @staticmethod
-    def of(nodes: Student, features: Array) -> "Model":
+    def of(nodes: Student, features: Array, by_count: Array) -> "Model":
         """In the whitened coordinates of one node and class, where no unit costs digits."""
         (n, m), best = features.shape, nodes.log_weights[0].argmax()
         origin, whitener = nodes.mean[0, best, 0], nodes.whitener[0, best, 0]
@@ -32,7 +32,7 @@ class Model(NamedTuple):
         inverse, weight, dof = factor.mT @ factor, nodes.weight[0], nodes.dof[0, 0]
         inverse[..., 0, 0] += 1 / weight
         log_det = np.log(weight) - 2 * np.log(np.diagonal(own, axis1=-2, axis2=-1)).sum(-1)
-        size_terms = log_evidence_constant(dof[:, None] + np.arange(n + 1), 0.0, m)
+        size_terms = log_evidence_constant(dof[:, None] + np.arange(n + 1), 0.0, m) + by_count
         arrays = rows, dof, size_terms, inverse, log_det, weight
         return Model(*(np.array(array, dtype=float, order="C") for array in arrays))
 

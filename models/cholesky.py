@@ -116,19 +116,19 @@ def block_sums(
 @compiled
 def block_sums_gradient(
     correlations: Array, rows: Array, sizes: Array, owners: Array, by_gram: Array, by_log_det: Array
-) -> Array:
-    """Carry a gradient with respect to the results of `block_sums` back to the correlations."""
+) -> tuple[Array, Array]:
+    """Carry a gradient by the results of `block_sums` back to the correlations and the rows."""
     p, largest = rows.shape[1], _largest(sizes)
-    gradient = np.zeros(len(correlations))
+    gradient, by_rows = np.zeros(len(correlations)), np.zeros(rows.shape)
     a, inverse = np.empty((largest, largest)), np.empty((largest, largest))
-    solved, weighed = np.empty((largest, p)), np.empty(p)
+    solved = np.empty((largest, p))
     both_ways = np.empty(by_gram.shape)
     for owner, f, g in np.ndindex(by_gram.shape):
         both_ways[owner, f, g] = by_gram[owner, f, g] + by_gram[owner, g, f]
     row = pair = 0
     for block in range(len(sizes)):
         n, owner = sizes[block], owners[block]
-        if n > 1 and _factorise_block(correlations, pair, n, a) < np.inf:
+        if _factorise_block(correlations, pair, n, a) < np.inf:
             _invert_factorised(a, n, inverse)
             for i in range(n):
                 for f in range(p):
@@ -136,16 +136,16 @@ def block_sums_gradient(
                     for k in range(n):
                         total += inverse[i, k] * rows[row + k, f]
                     solved[i, f] = total
-            for i in range(1, n):
+            for i in range(n):
                 for f in range(p):
                     total = 0.0
                     for g in range(p):
                         total += both_ways[owner, f, g] * solved[i, g]
-                    weighed[f] = total
+                    by_rows[row + i, f] = total
                 for j in range(i):
                     total = 2 * by_log_det[owner] * inverse[i, j]
                     for f in range(p):
-                        total -= weighed[f] * solved[j, f]
+                        total -= by_rows[row + i, f] * solved[j, f]
                     gradient[pair + i * (i - 1) // 2 + j] = total
         row, pair = row + n, pair + n * (n - 1) // 2
-    return gradient
+    return gradient, by_rows

@@ -15,6 +15,7 @@ from .conjugate import Conjugate, PriorSums
 from .kernels import Kernel, Values
 from .notation import as_kernel
 from .parameters import Parameters
+from .shrinkage import Shrunk, as_conjugate
 from .sums import Sums, blocks_of
 
 
@@ -87,10 +88,11 @@ class ClosedForm:
         self,
         cohort: Cohort,
         kernel: Kernel | str = "compound",
-        prior: Conjugate = Conjugate(),
+        prior: Conjugate | Shrunk = Conjugate(),
         *,
         empirical: bool = False,
     ) -> None:
+        prior = as_conjugate(prior, cohort)
         self.cohort, self.kernel, self.prior = cohort, as_kernel(kernel), prior
         self.parameters = Parameters.of(self.kernel, cohort)
         self.blocks = blocks_of(cohort, self.kernel)

@@ -6,6 +6,8 @@ from ..data.cohort import Cohort
 
 MU = ("class", "feature")
 SIGMA = ("class", "feature", "other_feature")
+EFFECT = ("feature", "other_feature")
+OF_VARIABLE = {"mu": MU, "Sigma": SIGMA, "subject_covariance": EFFECT, "class_covariance": EFFECT}
 
 
 def coordinates(cohort: Cohort) -> dict[str, list[Any]]:

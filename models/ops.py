@@ -19,7 +19,7 @@ from . import cholesky
 
 
 class CompiledOp(Op):  # type: ignore[misc]
-    """A numba function with a gradient for its first input; any others are data."""
+    """A numba function with gradients for its first inputs; any others are data."""
 
     __props__ = ()
     function: ClassVar[Callable[..., Any]]
@@ -34,14 +34,14 @@ class CompiledOp(Op):  # type: ignore[misc]
         for output, result in zip(outputs, results if len(outputs) > 1 else [results], strict=True):
             output[0] = result
 
-    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Tensor:
+    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
         """From the gradients by the outputs, which are None for an output that is not used."""
         raise NotImplementedError
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> list[Any]:
         used = [None if isinstance(given.type, DisconnectedType) else given for given in by]
-        of_data = [grad_undefined(self, i, data) for i, data in enumerate(inputs) if i > 0]
-        return [self.gradient(inputs, outputs, used), *of_data]
+        found = self.gradient(inputs, outputs, used)
+        return found + [grad_undefined(self, i, inputs[i]) for i in range(len(found), len(inputs))]
 
     L_op = pullback  # its name in PyTensor 2
 
@@ -52,24 +52,24 @@ class Invert(CompiledOp):
     function = cholesky.invert
     output_ranks = (1, 3)
 
-    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Tensor:
+    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
         inverse, (by_log_det, by_inverse) = outputs[1], by
         total = 0 if by_log_det is None else by_log_det[:, None, None] * inverse
-        return total if by_inverse is None else total - inverse @ by_inverse @ inverse
+        return [total if by_inverse is None else total - inverse @ by_inverse @ inverse]
 
 
 class BlockSums(CompiledOp):
     function = cholesky.block_sums
     output_ranks = (3, 1)
 
-    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Tensor:
+    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
         by = [pt.zeros_like(out) if g is None else g for g, out in zip(by, outputs, strict=True)]
         return BlockSumsGradient()(*inputs[:4], *by)
 
 
 class BlockSumsGradient(CompiledOp):
     function = cholesky.block_sums_gradient
-    output_ranks = (1,)
+    output_ranks = (1, 2)
 
 
 @register_funcify_default_op_cache_key(CompiledOp)  # type: ignore[untyped-decorator]

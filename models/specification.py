@@ -4,28 +4,40 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ..data.arrays import Tensor
-from ..data.checks import check_classes, check_variation_within_subjects
-from ..data.cohort import Cohort
+from ..data.arrays import Array, Tensor
+from ..data.checks import check_classes, check_observed, check_variation_within_subjects
+from ..data.cohort import Cohort, Targets
 from ..data.errors import InputError, listing
 from .conjugate import Conjugate
-from .kernels import Independent, Kernel
+from .kernels import DistanceKernel, Independent, Kernel
 from .parameters import Parameters
+from .shrinkage import Shrunk
 
-CovariancePrior: TypeAlias = Conjugate | Callable[[Cohort], tuple[Tensor, Tensor]]
+CovariancePrior: TypeAlias = Conjugate | Shrunk | Callable[[Cohort], tuple[Tensor, Tensor]]
+
+CHOICES = {
+    "effects": (None, "subject", "class", "both"),
+    "tails": ("normal", "heavy"),
+    "label_prior": ("rates", "counts", "neighbours"),
+}
+
+# Of a subject under a kernel of distance: targets, and values where the covariance is written out.
+MOST_TARGETS_BY_DISTANCE = 1500
+MOST_DENSE_VALUES = 300
 
 
 @dataclass(frozen=True)
 class Method:
     title: str
-    needs_closed_form: bool
+    needs_conjugate_prior: bool
+    integrates_effects: bool = True
     most_parameters: int | None = None
 
 
 METHODS = {
-    "nuts": Method("NUTS", needs_closed_form=False),
-    "quadrature": Method("quadrature", needs_closed_form=True, most_parameters=2),
-    "empirical": Method("empirical Bayes", needs_closed_form=True),
+    "nuts": Method("NUTS", needs_conjugate_prior=False),
+    "quadrature": Method("quadrature", True, integrates_effects=False, most_parameters=2),
+    "empirical": Method("empirical Bayes", needs_conjugate_prior=True),
 }
 
 
@@ -33,22 +45,96 @@ METHODS = {
 class Specification:
     kernel: Kernel
     covariance_prior: CovariancePrior
+    effects: str | None = None
+    tails: str = "normal"
+    label_prior: str = "rates"
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (given := getattr(self, name)) not in choices:
+                allowed = ", ".join(map(repr, choices))
+                raise InputError(f"{name} must be one of {allowed}, not {given!r}.")
+        if not (self.is_conjugate or callable(self.covariance_prior)):
+            raise InputError(
+                "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
+                f"function of the cohort, not {self.covariance_prior!r}."
+            )
+        if self.heavy_tails and isinstance(self.kernel, DistanceKernel):
+            raise InputError(
+                "Heavy tails go with the compound or the independent kernel, not with a kernel of "
+                "distance. The label prior 'neighbours' is another way to use the coordinates."
+            )
+
+    def __str__(self) -> str:
+        effects = {
+            "subject": "a subject effect",
+            "class": "a class-in-subject effect",
+            "both": "subject and class-in-subject effects",
+        }
+        priors = {"counts": "a prior on class counts", "neighbours": "a prior on neighbours"}
+        parts = [
+            self.is_shrunk and "shrunk covariances",
+            effects.get(self.effects or ""),
+            self.heavy_tails and "heavy tails",
+            priors.get(self.label_prior),
+        ]
+        return ", ".join([str(self.kernel), *(part for part in parts if isinstance(part, str))])
 
     @property
-    def has_closed_form(self) -> bool:
-        return isinstance(self.covariance_prior, Conjugate)
+    def subject_effect(self) -> bool:
+        return self.effects in ("subject", "both")
 
-    def can_subtract(self, method: str | None) -> bool:
+    @property
+    def class_effect(self) -> bool:
+        return self.effects in ("class", "both")
+
+    @property
+    def heavy_tails(self) -> bool:
+        return self.tails == "heavy"
+
+    @property
+    def is_shrunk(self) -> bool:
+        return isinstance(self.covariance_prior, Shrunk)
+
+    @property
+    def is_conjugate(self) -> bool:
+        return isinstance(self.covariance_prior, Conjugate | Shrunk)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether complete features follow the paper's likelihood."""
+        return self.effects is None and not self.heavy_tails
+
+    @property
+    def needs_coords(self) -> bool:
+        return isinstance(self.kernel, DistanceKernel) or self.label_prior == "neighbours"
+
+    def can_subtract(self, method: str | None, cohort: Cohort) -> bool:
         """Whether a subject can be left out of a fit without fitting again."""
-        return self.has_closed_form and (method == "quadrature" or not self.kernel.free)
+        plain = self.is_separable and self.label_prior == "rates" and cohort.is_complete
+        unsampled = method == "quadrature" or not self.kernel.free
+        return plain and isinstance(self.covariance_prior, Conjugate) and unsampled
+
+    def fastest_method(self, cohort: Cohort) -> str:
+        """Quadrature, which is NUTS's posterior without sampling, or the estimate where it fails."""
+        closed = self.is_separable and cohort.is_complete
+        method = "quadrature" if closed else "empirical"
+        return "nuts" if self.obstacle(method, cohort) else method
 
     def obstacle(self, method: str, cohort: Cohort) -> str | None:
         """Why `method` cannot fit this model to the cohort, or None if it can."""
         if method not in METHODS:
             return f"There is no method {method!r}. The methods are {listing(METHODS)}."
-        ability = METHODS[method]
-        if ability.needs_closed_form and not self.has_closed_form:
+        ability, prior = METHODS[method], self.covariance_prior
+        if ability.needs_conjugate_prior and not self.is_conjugate:
             return f"The method {method!r} needs the conjugate prior. Use NUTS (method 'nuts')."
+        if not (ability.integrates_effects or self.is_separable):
+            return f"The method {method!r} covers no effects or tails. Use 'empirical' or 'nuts'."
+        closed = self.is_separable and cohort.is_complete
+        if method != "nuts" and not closed and isinstance(prior, Conjugate) and prior.weight:
+            return (
+                "With effects, tails or missing values, a prior on mu needs NUTS (method 'nuts')."
+            )
         size = Parameters.of(self.kernel, cohort).size
         if ability.most_parameters is not None and size > ability.most_parameters:
             return (
@@ -58,13 +144,31 @@ class Specification:
         return None
 
     def check(self, method: str, cohort: Cohort) -> None:
-        if not (self.has_closed_form or callable(self.covariance_prior)):
-            raise InputError(
-                "covariance_prior must be Conjugate(...), LKJ(...) or a function of the cohort, "
-                f"not {self.covariance_prior!r}."
-            )
         if obstacle := self.obstacle(method, cohort):
             raise InputError(obstacle)
-        check_classes(cohort)
-        if not isinstance(self.kernel, Independent):
+        if self.label_prior == "neighbours" and not cohort.columns.coords:
+            raise InputError(
+                "The label prior 'neighbours' needs coordinates. Name 1 to 3 columns (coords=, "
+                "--coords)."
+            )
+        check_sizes(cohort, self.kernel, dense=not (self.is_separable and cohort.is_complete))
+        check_classes(cohort, shrunk=self.is_shrunk)
+        if not cohort.is_complete:
+            check_observed(cohort, shrunk=self.is_shrunk)
+        if self.effects is not None or not isinstance(self.kernel, Independent):
             check_variation_within_subjects(cohort)
+
+
+def check_sizes(
+    targets: Targets, kernel: Kernel, *, dense: bool, among: Array | slice = slice(None)
+) -> None:
+    if not isinstance(kernel, DistanceKernel):
+        return
+    targets.require_at_most(MOST_TARGETS_BY_DISTANCE, " for a kernel of distance", among=among)
+    if dense:
+        targets.require_at_most(
+            max(MOST_DENSE_VALUES // targets.n_features, 1),
+            f" for a kernel of distance with effects or missing values in {targets.n_features} features",
+            "Use the compound kernel, perhaps with the label prior 'neighbours'.",
+            among=among,
+        )

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from ..data.arrays import Array, Tensor, batches_by_size
+from ..data.checks import check_complete
 from ..data.cohort import Cohort
 from .kernels import DistanceKernel, Kernel, Values, common_correlation
 
@@ -131,6 +132,7 @@ Blocks: TypeAlias = PooledBlocks | RaggedBlocks
 
 
 def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> Blocks:
+    check_complete(cohort)
     if isinstance(kernel, DistanceKernel):
         return RaggedBlocks.of(cohort, kernel, by_subject=by_subject)
     return PooledBlocks.of(cohort, by_subject=by_subject)

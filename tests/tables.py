@@ -1,6 +1,7 @@
 """Simulated tables for the tests."""
 
 import numpy as np
+from dense import features_of
 
 import cotarget as ct
 
@@ -17,3 +18,24 @@ def simulated(kernel, subjects=30, classes=2, m=3, sizes=(1, 3), gap=1.0, seed=0
 def fit(table, kernel="compound", method="quadrature", **options):
     model = ct.JointClassifier(kernel=kernel, method=method, **{"random_state": 0, **options})
     return model.fit(table.drop(columns="label"), table["label"])
+
+
+def covariance(m, seed, size=1.0):
+    root = np.eye(m) + 0.5 * np.random.default_rng(seed).standard_normal((m, m)) / np.sqrt(m)
+    return size * root @ root.T
+
+
+def with_effects(table, subject=None, block=None, seed=0):
+    """Add a normal effect with covariance `subject` to each subject, and likewise to each block."""
+    names, rng, table = features_of(table), np.random.default_rng([seed, 2]), table.copy()
+    for keys, given in ((["subject"], subject), (["subject", "label"], block)):
+        if given is not None:
+            owner = table.groupby(keys).ngroup().to_numpy()
+            table[names] += rng.multivariate_normal(0 * given[0], given, owner.max() + 1)[owner]
+    return table
+
+
+def with_gaps(table, share, seed=0):
+    names = features_of(table)
+    gone = np.random.default_rng([seed, 3]).random((len(table), len(names))) < share
+    return table.assign(**table[names].mask(gone))

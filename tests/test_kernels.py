@@ -84,7 +84,7 @@ def test_nuts_recovers_the_parameters_and_agrees_with_quadrature(kernel, truth):
     assert (abs(summary["mean"] - flat) < 4 * summary["sd"]).all()
     assert (summary["sd"] < 0.6 * flat).all()
     if len(flat) > 2:
-        exact = model.trained_.posterior.without_draws(model.record_.fit.form).rung(-1, None)
+        exact = model.record_.fit.posterior.without_draws(model.record_.fit.form).rung(-1, None)
         assert_mean(model.idata_, "scale", np.exp(exact.log_weights[0]) @ exact.values["scale"])
         return
     exact = fit(table, kernel)

@@ -12,13 +12,13 @@ from scipy.special import softmax
 from tables import fit, simulated
 
 import cotarget as ct
-from cotarget.inference import configurations
+from cotarget.inference import predictive
 
 
 @contextmanager
 def sampling(search=False):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(configurations, "MOST_CONFIGURATIONS", 1)
+        patch.setattr(predictive, "MOST_CONFIGURATIONS", 1)
         if search:
             patch.setattr("cotarget.inference.sampling.MOST_WITHOUT_SEARCH", 0)
             patch.setattr("cotarget.inference.sampling.MOST_FROM_PRIOR", 0)

@@ -1,0 +1,176 @@
+"""The fast estimate of a model with effects, heavy tails or missing values.
+
+It is expectation-maximisation with the longest step that keeps each covariance positive definite.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import block_diag, cho_factor, cho_solve
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from ..data.arrays import Array
+from ..data.checks import check_covariances, check_spread
+from ..data.cohort import Cohort
+from ..data.errors import InputError
+from ..models.conjugate import Conjugate
+from ..models.effects import EFFECT_STRENGTH, STRAY_PRIOR, Point, effect_target
+from ..models.marginal import Marginal, Slopes, block_squares
+from ..models.parameters import REACH, Parameters
+from ..models.shrinkage import Shrunk, pooled_target, toward
+from ..models.specification import Specification
+from ..models.students import Students
+from .threads import stop_if_abandoned
+
+STEPS_IN_A_ROUND = 4
+MOST_ROUNDS = 40
+SETTLED_WITHIN = 0.02  # of the log likelihood, in a round
+
+
+@dataclass(frozen=True)
+class Estimate:
+    point: Point
+    tame: Cohort  # without missing values or, under heavy tails, wild ones: for scales and priors
+    prior: Conjugate  # of mu and Sigma, with its Omega settled
+    weight: Array  # (classes,): the effective number of targets, for the mean
+    count: Array  # and for the covariance, with the prior's
+    strays: Students | None
+    stray_rate: float
+
+
+def estimate(cohort: Cohort, specification: Specification) -> Estimate:
+    search, previous = _Search(cohort, specification), -np.inf
+    for _ in range(MOST_ROUNDS):
+        stop_if_abandoned()
+        search.weigh_strays()
+        search.move_kernel()
+        for _ in range(STEPS_IN_A_ROUND):
+            height = search.step()
+        if abs(height - previous) < SETTLED_WITHIN + 2e-4 * len(cohort.index):
+            break
+        previous = height
+    return search.result()
+
+
+class _Search:
+    def __init__(self, cohort: Cohort, specification: Specification) -> None:
+        self.cohort, self.specification = cohort, specification
+        self.marginal = Marginal(cohort, specification.kernel)
+        self.parameters = Parameters.of(specification.kernel, cohort)
+        self.theta, self.weights = self.parameters.centre, np.ones(len(cohort.index))
+        self.tame = cohort.filled(cohort.class_means[cohort.labels])
+        check_spread(self.tame)
+        self.strays, self.stray_rate = None, 0.0
+        if specification.heavy_tails:
+            self.strays, self.stray_rate = Students.robust(cohort), STRAY_PRIOR.typical
+            self.tame, self.weights = self.strays.tamed(cohort)
+            own = np.arange(len(cohort.index)), cohort.labels
+            self.as_stray = self.strays.log_density(cohort.features)[own]
+
+        prior, m = specification.covariance_prior, cohort.n_features
+        self.given = prior if isinstance(prior, Conjugate) else Conjugate()
+        self.strength, self.omega = 0.0, np.zeros((m, m))
+        if isinstance(prior, Shrunk):
+            self.strength = prior.strength_for(self.tame)
+        elif self.given.omega is not None:
+            self.strength = self.given.delta_for(m) - m + 1
+            self.omega = self.given.omega_for(self.tame)
+        else:
+            check_covariances(self.tame)
+        self.effect = effect_target(self.tame)
+        counts = cohort.class_counts - 1.0
+        self.point = Point(
+            self.tame.class_means,
+            self._sigma(self.tame.class_covariances * counts[:, None, None], counts),
+            self.effect * specification.subject_effect,
+            self.effect * specification.class_effect,
+            self.parameters.values(self.theta),
+        )
+
+    def step(self) -> float:
+        """Move the means and covariances; return the log likelihood from before."""
+        point, (k, m) = self.point, self.point.mean.shape
+        slopes, height = self.marginal.slopes(point, self.weights)
+        self.information = np.einsum("cfcg->cfg", slopes.information)
+        # The ridge holds a class all of whose targets have become strays.
+        ridge = 1e-6 * block_diag(*np.linalg.inv(point.sigma))
+        factor = cho_factor(slopes.information.reshape(k * m, -1) + ridge)
+        mean = point.mean + cho_solve(factor, slopes.scores.sum(0).ravel()).reshape(k, m)
+        scatter, count = _pseudo_data(point.sigma, slopes.observed, slopes.expected)
+        sigma = self._sigma(scatter, np.maximum(count - 1, 0))
+        self.point = Point(mean, sigma, *self._effects(slopes), point.values)
+        return height
+
+    def _sigma(self, scatter: Array, count: Array) -> Array:
+        if self.strays is not None:  # or the normal part could close in on tied values
+            scatter, count = scatter + 2 * self.strays.scale, count + 2
+        if self.specification.is_shrunk:
+            self.omega = self.strength * pooled_target(scatter, count)
+        self.count = count + self.strength
+        return np.asarray((scatter + self.omega) / self.count[:, None, None])
+
+    def _effects(self, slopes: Slopes) -> list[Array]:
+        by_subject, covariances = slopes.scores.sum(1), []
+        for covariance, observed, expected in [
+            (self.point.subject, by_subject.T @ by_subject, slopes.information.sum((0, 2))),
+            (self.point.block, block_squares(slopes.scores).sum(0), self.information.sum(0)),
+        ]:
+            if covariance.any():
+                scatter, count = _pseudo_data(covariance, observed, expected)
+                covariance = (scatter + EFFECT_STRENGTH * self.effect) / (count + EFFECT_STRENGTH)
+            covariances.append(covariance)
+        return covariances
+
+    def weigh_strays(self) -> None:
+        """Each target counts by its probability of being no stray."""
+        if self.strays is None:
+            return
+        odds = self.marginal.given_the_others(self.point, self.weights) - self.as_stray
+        prior = STRAY_PRIOR
+        for _ in range(20):
+            self.weights = expit(odds - logit(self.stray_rate))
+            strays = (1 - self.weights).sum()
+            self.stray_rate = (strays + prior.alpha) / (len(odds) + prior.alpha + prior.beta)
+
+    def move_kernel(self) -> None:
+        """Together with the size of Sigma, which the data tie closely to the correlation."""
+        if not self.parameters.size:
+            return
+        sigma, parameters = self.point.sigma, self.parameters
+
+        def at(x: Array) -> Point:
+            return self.point._replace(sigma=sigma * np.exp(x[0]), values=parameters.values(x[1:]))
+
+        def depth(x: Array) -> float:
+            height = self.marginal.log_likelihood(at(x), self.weights).sum()
+            each = -(height + parameters.log_prior(x[1:])) / len(self.weights)
+            return float(each) if np.isfinite(each) else 1e6
+
+        bounds = [(-5, 5), *((x - REACH / 2, x + REACH / 2) for x in parameters.centre)]
+        options = {"maxiter": 8, "eps": 1e-6, "ftol": 0, "gtol": 0.05 / len(self.weights)}
+        found = minimize(depth, np.r_[0, self.theta], bounds=bounds, options=options).x
+        self.point, self.theta = at(found), found[1:]
+
+    def result(self) -> Estimate:
+        point, m, prior = self.point, self.cohort.n_features, self.given
+        if self.specification.is_shrunk:
+            prior = toward(self.omega / self.strength, self.strength)
+        elif prior.omega is None and m > 1:  # as eq. 18
+            prior = replace(prior, omega=prior.delta_for(m) * point.sigma)
+        weight = np.einsum("cfg,cfg->c", point.sigma, self.information) / m
+        return Estimate(point, self.tame, prior, weight, self.count, self.strays, self.stray_rate)
+
+
+def _pseudo_data(covariance: Array, observed: Array, expected: Array) -> tuple[Array, Array]:
+    """A scatter and a count whose ratio is the next estimate of a covariance."""
+    try:
+        root = np.linalg.cholesky(covariance)
+    except np.linalg.LinAlgError:
+        raise InputError(
+            "The effects leave no variation in some direction: within subjects, features repeat "
+            "or follow from one another. Leave out what is redundant (exclude=, --exclude)."
+        ) from None
+    count = np.linalg.eigvalsh(root.mT @ expected @ root)[..., -1]
+    scatter = count[..., None, None] * covariance + covariance @ (observed - expected) @ covariance
+    return (scatter + scatter.mT) / 2, count

@@ -1,0 +1,45 @@
+"""What the richer models add to the paper's, and the priors of those parts.
+
+A target of class c in subject i is mu_c + a_i + b_ic + e, where the subject effect a is N(0, T),
+the class-in-subject effect b is N(0, B), and e is the paper's matrix normal. Under heavy tails a
+target is instead, with a small probability, a stray: a Student t that has nothing to do with the
+rest of its subject.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..data.arrays import Array
+from ..data.cohort import Cohort
+from .kernels import Values
+from .priors import Beta
+from .shrinkage import pooled_target
+
+# T and B are inverse Wishart, with this share of the pooled covariance as their mean, and with the
+# weight of this many subjects.
+EFFECT_SHARE = 0.2
+EFFECT_STRENGTH = 2.0
+
+STRAY_PRIOR = Beta(1, 9)
+
+
+class Point(NamedTuple):
+    """One value of all parameters. An effect that the model lacks has a covariance of zeros."""
+
+    mean: Array  # (classes, features)
+    sigma: Array  # (classes, features, features)
+    subject: Array  # T
+    block: Array  # B
+    values: Values  # of the kernel
+
+
+def effect_target(cohort: Cohort) -> Array:
+    """The prior mean of T and of B."""
+    counts = cohort.class_counts - 1
+    return EFFECT_SHARE * pooled_target(cohort.class_covariances * counts[:, None, None], counts)
+
+
+def root_of(covariances: Array) -> Array:
+    """Cholesky factors, and zeros for zeros."""
+    return np.linalg.cholesky(covariances) if covariances.any() else covariances

@@ -1,0 +1,163 @@
+"""The PyMC models of effects, strays, missing values and labels. Importing this imports PyMC."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from ..data.arrays import Array, Tensor, batches_by_size
+from ..data.cohort import Cohort
+from .conjugate import Conjugate
+from .dimensions import EFFECT, coordinates
+from .effects import EFFECT_STRENGTH, STRAY_PRIOR, effect_target
+from .graphs import (
+    add_evidence,
+    add_likelihood,
+    as_data,
+    inverse_wishart,
+    kernel_variables,
+    means_and_covariances,
+    ragged_sums,
+    variable_of,
+)
+from .kernels import DistanceKernel, Independent, Kernel, Values, common_correlation
+from .label_models import LabelModel
+from .likelihood import log_likelihood
+from .ops import Invert
+from .specification import Specification
+from .students import Students
+from .sums import RaggedBlocks, Sums
+
+
+def mixed_model(
+    cohort: Cohort,
+    specification: Specification,
+    tame: Cohort,
+    strays: Students | None,
+    *,
+    collapse: bool,
+) -> Any:
+    """Effects and missing values are variables, and what is left follows the paper's model.
+
+    `tame` is the cohort without gaps or wild values, from which the priors take their scales.
+    """
+    kernel, prior = specification.kernel, specification.covariance_prior
+    with pm.Model(coords=coordinates(cohort)) as model:
+        values = kernel_variables(cohort, kernel)
+        centred = cohort.filled(tame.features).features - tame.class_means[cohort.labels]
+        rows, gaps = pm.Data("centred", centred), None
+        if not cohort.is_complete:
+            rows, gaps = _with_missing_values(rows, cohort, tame)
+        if specification.subject_effect:
+            rows = rows - _effect("subject", cohort.subjects, tame)
+        if specification.class_effect:
+            rows = rows - _effect("class", cohort.blocks, tame)
+
+        if strays is not None:
+            mu, sigma = means_and_covariances(tame, prior)
+            rows = rows - (mu - pm.Data("class_means", tame.class_means))[_labels(cohort)]
+            normal = _log_normal(rows, sigma, cohort, kernel, values)
+            _add_mixture(normal, strays, cohort, gaps)
+        elif collapse and isinstance(prior, Conjugate):
+            sums = _sums(rows, tame, kernel, values)
+            add_evidence(tame, sums._replace(gram=pm.Deterministic("gram", sums.gram)), prior)
+        else:
+            sums = _sums(rows, tame, kernel, values)
+            add_likelihood(tame, sums, *means_and_covariances(tame, prior))
+    return model
+
+
+def label_graph(cohort: Cohort, kind: type[LabelModel]) -> Any:
+    """The parameters of a learned prior on configurations, given the labels."""
+    statistics = kind.statistics(cohort)
+    with pm.Model() as model:
+        variables = {name: variable_of(name, p) for name, p in kind.priors(statistics).items()}
+        data = {name: pm.Data(name, value) for name, value in statistics.items()}
+        if "rates" in data:
+            data["rates"] = pt.specify_shape(data["rates"], cohort.n_classes)
+        pm.Potential("labels", kind(**variables).log_likelihood(data, pt))
+    return model
+
+
+def _with_missing_values(rows: Tensor, cohort: Cohort, tame: Cohort) -> tuple[Tensor, Tensor]:
+    """Also each row's log density of its missing values, were they standard normal."""
+    row, column = np.nonzero(cohort.missing)
+    unit = pm.Data("missing_unit", tame.centred.std(0)[column])
+    offsets, at = pm.Flat("missing", shape=unit.shape), pm.Data("missing_row", row)
+    each = pm.logp(pm.Normal.dist(), offsets) - pt.log(unit)
+    filled = pt.inc_subtensor(rows[at, pm.Data("missing_column", column)], unit * offsets)
+    return filled, pt.inc_subtensor(pt.zeros_like(rows[:, 0])[at], each)
+
+
+def _effect(name: str, owners: Array, tame: Cohort) -> Tensor:
+    """One for each owner, as standard normals times the root of a covariance; by row."""
+    omega = EFFECT_STRENGTH * effect_target(tame)
+    delta = tame.n_features + 1 + EFFECT_STRENGTH
+    half = inverse_wishart(name, delta, np.linalg.cholesky(omega)[None])[0]
+    pm.Deterministic(f"{name}_covariance", half @ half.T, dims=EFFECT)
+    return _standard_normals(name, owners, tame.n_features) @ half.T
+
+
+def _standard_normals(name: str, owners: Array, m: int) -> Tensor:
+    distinct, which = np.unique(owners, return_inverse=True)
+    count = pm.Data(f"{name}_count", np.array(len(distinct)))
+    return pm.Normal(f"{name}_noise", shape=(count, m))[pm.Data(f"{name}_of_row", which)]
+
+
+def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
+    """As `kernel_sums`, for rows that are variables."""
+    z = pt.concatenate([pt.ones_like(rows[:, :1]), rows], axis=1)
+    if isinstance(kernel, DistanceKernel):
+        blocks = as_data("blocks", RaggedBlocks.of(cohort, kernel, by_subject=False))
+        order = np.concatenate([batch.rows.ravel() for batch in batches_by_size(cohort.blocks)])
+        return ragged_sums(blocks._replace(rows=z[pm.Data("order", order)]), kernel, values)
+    # Psi^-1 is (I - share 11') / (1 - rho).
+    distinct, block = np.unique(cohort.blocks, return_inverse=True)
+    sizes = pm.Data("block_sizes", np.bincount(block).astype(float))
+    of_block = pm.Data("block_classes", np.eye(cohort.n_classes)[distinct % cohort.n_classes].T)
+    of_row = pm.Data("row_classes", np.eye(cohort.n_classes)[cohort.labels].T)
+    rho = pt.as_tensor(common_correlation(kernel, values)).reshape((-1, 1)) * np.ones(
+        (cohort.n_classes, 1)
+    )
+    along_mean = 1 + (sizes - 1) * rho
+    totals = pt.zeros((sizes.shape[0], z.shape[1]))
+    totals = pt.inc_subtensor(totals[pm.Data("block_of_row", block)], z)
+    gram = _squares(z, of_row) - _squares(totals, of_block * rho / along_mean)
+    log_det = (of_block * ((sizes - 1) * pt.log1p(-rho) + pt.log(along_mean))).sum(1)
+    return Sums(gram / (1 - rho)[:, :, None], log_det)
+
+
+def _squares(rows: Tensor, weights: Tensor) -> Tensor:
+    """Z' diag(weights) Z for each class, as one matrix product."""
+    p = rows.shape[1]
+    return ((weights[:, None, :] * rows.T).reshape((-1, rows.shape[0])) @ rows).reshape((-1, p, p))
+
+
+def _log_normal(
+    rows: Tensor, sigma: Tensor, cohort: Cohort, kernel: Kernel, values: Values
+) -> Tensor:
+    """Of each target, given a block effect rho Sigma that stands for the compound kernel."""
+    labels, m = _labels(cohort), cohort.n_features
+    if not isinstance(kernel, Independent):
+        rho = pt.as_tensor(common_correlation(kernel, values)).reshape((-1, 1, 1))
+        root = pt.linalg.cholesky(sigma) * pt.sqrt(rho)
+        rows = rows - (root[labels] * _standard_normals("block", cohort.blocks, m)[:, None]).sum(-1)
+        sigma = (1 - rho) * sigma
+    log_det, precision = Invert()(sigma)
+    squares = ((precision[labels] * rows[:, None]).sum(-1) * rows).sum(-1)
+    return log_likelihood(1, m, 0, log_det[labels], squares)
+
+
+def _add_mixture(normal: Tensor, strays: Students, cohort: Cohort, gaps: Tensor | None) -> None:
+    own = strays.log_density(cohort.features)[np.arange(len(cohort.index)), cohort.labels]
+    # A stray says nothing of its missing values, so any proper density will do for them.
+    as_stray = pm.Data("as_stray", own) + (0 if gaps is None else gaps)
+    rate = variable_of("stray_rate", STRAY_PRIOR)
+    either = pt.logaddexp(pt.log1p(-rate) + normal, pt.log(rate) + as_stray)
+    pm.Potential("likelihood", either.sum())
+
+
+def _labels(cohort: Cohort) -> Tensor:
+    named = pm.modelcontext(None).named_vars
+    return named["labels"] if "labels" in named else pm.Data("labels", cohort.labels)

@@ -1,0 +1,113 @@
+"""A Student t for each class, which takes targets one at a time, with any missing values."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import fdtri, gammaln
+
+from ..data.arrays import Array, batches_by_size, chunks
+from ..data.cohort import Cohort
+from .shrinkage import pooled_target
+
+STRAY_DOF = 4.0
+ROBUST_STEPS = 12
+WILD = 0.01  # the probability of lying further out
+
+
+@dataclass(frozen=True)
+class Students:
+    mean: Array  # (classes, features)
+    scale: Array  # (classes, features, features)
+    dof: Array  # (classes,)
+
+    @staticmethod
+    def robust(cohort: Cohort) -> "Students":
+        """Heavy-tailed descriptions of the classes, which no few targets can move far."""
+        x, m = cohort.features, cohort.n_features
+        members = [cohort.labels == c for c in range(cohort.n_classes)]
+        mean = np.array([np.nanmedian(x[own], axis=0) for own in members])
+        gaps = np.abs(x - mean[cohort.labels])
+        spread = np.nanmedian(np.where(gaps > 0, gaps, np.nan), axis=0)
+        scale = np.tile(np.diag(spread**2), (cohort.n_classes, 1, 1))
+        found = Students(mean, scale, np.full(cohort.n_classes, STRAY_DOF))
+        observed = ~cohort.missing
+        for _ in range(ROBUST_STEPS):
+            squares = found.squares(x)[0][np.arange(len(x)), cohort.labels]
+            weights = ((STRAY_DOF + observed.sum(1)) / (STRAY_DOF + squares))[:, None] * observed
+            residuals = np.where(observed, x - found.mean[cohort.labels], 0)
+            steps = [(weights * residuals)[own].sum(0) / weights[own].sum(0) for own in members]
+            rows = np.sqrt(weights) * residuals
+            scatter = np.array([rows[own].T @ rows[own] for own in members])
+            # A missing value counts as typical, or the scale would shrink with every gap.
+            gaps = np.array([cohort.missing[own].sum(0) for own in members])
+            scatter += gaps[:, None] * np.eye(m) * found.scale
+            pooled = pooled_target(scatter, cohort.class_counts)
+            scale = (scatter + 2 * m * pooled) / (cohort.class_counts + 2 * m)[:, None, None]
+            found = replace(found, mean=found.mean + steps, scale=scale)
+        return found
+
+    def tamed(self, cohort: Cohort) -> tuple[Cohort, Array]:
+        """The cohort with gaps filled and wild targets drawn in, and 1 for the others, else 0."""
+        own, centre = (np.arange(len(cohort.index)), cohort.labels), self.mean[cohort.labels]
+        excess = (self.squares(cohort.features)[0] / self.limits(cohort.features, WILD))[own]
+        features = (
+            centre + np.nan_to_num(cohort.features - centre) / np.sqrt(excess.clip(1))[:, None]
+        )
+        return replace(cohort, features=features), (excess <= 1).astype(float)
+
+    def squares(self, features: Array) -> tuple[Array, Array]:
+        """Squared Mahalanobis distances and log determinants, of what each target has observed."""
+        missing, (n_classes, m) = np.isnan(features), self.mean.shape
+        squares, log_dets = np.empty((2, len(features), n_classes))
+        patterns, pattern_of_row = missing_patterns(missing)
+        for groups, rows in batches_by_size(pattern_of_row):
+            for run in chunks(len(groups), cells_each=n_classes * m * (m + rows.shape[1])):
+                gone = patterns[groups[run], None]
+                whitener, log_det = marginal_whitener(self.scale, gone)
+                residuals = np.nan_to_num(features[rows[run]][:, None] - self.mean[:, None])
+                white = residuals @ whitener.mT
+                squares[rows[run]] = np.einsum("gcrf,gcrf->grc", white, white)
+                log_dets[rows[run]] = log_det[:, None]
+        return squares, log_dets
+
+    def log_density(self, features: Array) -> Array:
+        """(targets, classes)"""
+        (squares, log_dets), dof = self.squares(features), self.dof
+        count = np.arange(features.shape[1] + 1)[:, None]
+        constant = gammaln((dof + count) / 2) - gammaln(dof / 2) - count / 2 * np.log(np.pi * dof)
+        seen = (~np.isnan(features)).sum(1)
+        falls = (dof + seen[:, None]) * np.log1p(squares / dof)
+        return np.asarray(constant[seen] - (log_dets + falls) / 2)
+
+    def far(self, features: Array, probability: float) -> Array:
+        """Whether each target lies further from every class than it would with this probability."""
+        return np.asarray((self.squares(features)[0] > self.limits(features, probability)).all(1))
+
+    def limits(self, features: Array, probability: float) -> Array:
+        """The squared distances (targets, classes) that are passed with this `probability`."""
+        count = np.arange(features.shape[1] + 1).clip(1)[:, None]
+        limits = count * fdtri(count, self.dof, 1 - probability)
+        return np.asarray(limits[(~np.isnan(features)).sum(1)])
+
+
+def missing_patterns(missing: Array) -> tuple[Array, Array]:
+    """The distinct rows of `missing`, and which of them each row is."""
+    if not missing.any():
+        return missing[:1], np.zeros(len(missing), int)
+    packed = np.ascontiguousarray(np.packbits(missing, axis=1))
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return missing[first], which
+
+
+def marginal_whitener(covariance: Array, missing: Array) -> tuple[Array, Array]:
+    """W with W'W the inverse of the observed part and 0 elsewhere, and that part's log determinant."""
+    either = missing[..., None] | missing[..., None, :]
+    root = np.linalg.cholesky(np.where(either, np.eye(missing.shape[-1]), covariance))
+    log_det = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
+    return np.where(either, 0, invert_triangular(root)), log_det
+
+
+def invert_triangular(lower: Array) -> Array:
+    # Transposed, the solver never pivots, so features of very different units stay accurate.
+    return np.ascontiguousarray(np.linalg.inv(lower.mT).mT)
