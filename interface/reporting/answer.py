@@ -121,6 +121,9 @@ def decisions(inquiry: Inquiry) -> Iterator[Block]:
         rates,
     )
     board, label = result.subjects, str(result.truth.classes[positive])
+    if board.labels.all():
+        yield Text(f"Every subject has a target of class {label!r}, so subjects are not scored.")
+        return
     count = f"{board.labels.sum()} of {len(board.labels)}"
     yield _scores(f"Whether a subject has any target of class {label!r}; {count} do.", board)
 

@@ -39,8 +39,8 @@ def doubts(inquiry: Inquiry) -> Iterator[Block]:
     draw = partial(plots.subject, result, X=inquiry.table, coords=coords, model=name, alpha=alpha)
     for subject in listed.index[:DRAWN]:
         yield picture(
-            "The rows with # are the subject's most probable configurations. Targets are numbered "
-            "in the table's order.",
+            "The rows with # are the subject's most probable configurations. Unless the axis says "
+            "otherwise, targets are in the table's order.",
             partial(draw, subject),
             (7.6 if coords else 4.6) + 0.1 * min(cohort.n_classes, 20),
         )
