@@ -8,24 +8,28 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.optimize import minimize
-from scipy.special import expit, logit
+from scipy.special import expit, logit, rel_entr
 
 from ..data.arrays import Array
 from ..data.checks import check_covariances, check_spread
 from ..data.cohort import Cohort
 from ..data.errors import InputError
 from ..models.conjugate import Conjugate
-from ..models.effects import EFFECT_STRENGTH, STRAY_PRIOR, Point, effect_target
+from ..models.effects import EFFECT_STRENGTH, Point, effect_target
 from ..models.marginal import Marginal, Slopes, block_squares
 from ..models.parameters import REACH, Parameters
 from ..models.shrinkage import Shrunk, pooled_target, toward
 from ..models.specification import Specification
+from ..models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
 from ..models.students import Students
 from .threads import stop_if_abandoned
 
 STEPS_IN_A_ROUND = 4
 MOST_ROUNDS = 40
-SETTLED_WITHIN = 0.02  # of the log likelihood, in a round
+
+# The log likelihood has settled once a round gains less than this, and this for each target.
+SETTLED_WITHIN = 0.02
+SETTLED_FOR_EACH = 5e-4
 
 
 @dataclass(frozen=True)
@@ -43,11 +47,11 @@ def estimate(cohort: Cohort, specification: Specification) -> Estimate:
     search, previous = _Search(cohort, specification), -np.inf
     for _ in range(MOST_ROUNDS):
         stop_if_abandoned()
-        search.weigh_strays()
+        of_strays = search.weigh_strays()
         search.move_kernel()
         for _ in range(STEPS_IN_A_ROUND):
-            height = search.step()
-        if abs(height - previous) < SETTLED_WITHIN + 2e-4 * len(cohort.index):
+            height = search.step() + of_strays
+        if abs(height - previous) < SETTLED_WITHIN + SETTLED_FOR_EACH * len(cohort.index):
             break
         previous = height
     return search.result()
@@ -63,8 +67,9 @@ class _Search:
         check_spread(self.tame)
         self.strays, self.stray_rate = None, 0.0
         if specification.heavy_tails:
-            self.strays, self.stray_rate = Students.robust(cohort), STRAY_PRIOR.typical
-            self.tame, self.weights = self.strays.tamed(cohort)
+            classes = robust_classes(cohort)
+            self.strays, self.stray_rate = as_strays(classes), STRAY_PRIOR.typical
+            self.tame, self.weights = tamed(cohort, classes)
             own = np.arange(len(cohort.index)), cohort.labels
             self.as_stray = self.strays.log_density(cohort.features)[own]
 
@@ -104,7 +109,7 @@ class _Search:
 
     def _sigma(self, scatter: Array, count: Array) -> Array:
         if self.strays is not None:  # or the normal part could close in on tied values
-            scatter, count = scatter + 2 * self.strays.scale, count + 2
+            scatter, count = scatter + 2 * self.strays.scale / WIDTH**2, count + 2
         if self.specification.is_shrunk:
             self.omega = self.strength * pooled_target(scatter, count)
         self.count = count + self.strength
@@ -122,16 +127,22 @@ class _Search:
             covariances.append(covariance)
         return covariances
 
-    def weigh_strays(self) -> None:
-        """Each target counts by its probability of being no stray."""
+    def weigh_strays(self) -> float:
+        """Let each target count by its probability of being no stray.
+
+        Returns what the strays add to a lower bound of the log likelihood.
+        """
         if self.strays is None:
-            return
+            return 0.0
         odds = self.marginal.given_the_others(self.point, self.weights) - self.as_stray
         prior = STRAY_PRIOR
         for _ in range(20):
             self.weights = expit(odds - logit(self.stray_rate))
             strays = (1 - self.weights).sum()
             self.stray_rate = (strays + prior.alpha) / (len(odds) + prior.alpha + prior.beta)
+        doubts = 1 - self.weights
+        surprise = rel_entr(doubts, self.stray_rate) + rel_entr(self.weights, 1 - self.stray_rate)
+        return float(doubts @ self.as_stray - surprise.sum())
 
     def move_kernel(self) -> None:
         """Together with the size of Sigma, which the data tie closely to the correlation."""

@@ -1,9 +1,7 @@
-"""What the richer models add to the paper's, and the priors of those parts.
+"""Effects that move several targets of a subject together, and their priors.
 
 A target of class c in subject i is mu_c + a_i + b_ic + e, where the subject effect a is N(0, T),
-the class-in-subject effect b is N(0, B), and e is the paper's matrix normal. Under heavy tails a
-target is instead, with a small probability, a stray: a Student t that has nothing to do with the
-rest of its subject.
+the class-in-subject effect b is N(0, B), and e is the paper's matrix normal.
 """
 
 from typing import NamedTuple
@@ -13,15 +11,12 @@ import numpy as np
 from ..data.arrays import Array
 from ..data.cohort import Cohort
 from .kernels import Values
-from .priors import Beta
 from .shrinkage import pooled_target
 
 # T and B are inverse Wishart, with this share of the pooled covariance as their mean, and with the
 # weight of this many subjects.
 EFFECT_SHARE = 0.2
 EFFECT_STRENGTH = 2.0
-
-STRAY_PRIOR = Beta(1, 9)
 
 
 class Point(NamedTuple):

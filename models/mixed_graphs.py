@@ -10,7 +10,7 @@ from ..data.arrays import Array, Tensor, batches_by_size
 from ..data.cohort import Cohort
 from .conjugate import Conjugate
 from .dimensions import EFFECT, coordinates
-from .effects import EFFECT_STRENGTH, STRAY_PRIOR, effect_target
+from .effects import EFFECT_STRENGTH, effect_target
 from .graphs import (
     add_evidence,
     add_likelihood,
@@ -26,6 +26,7 @@ from .label_models import LabelModel
 from .likelihood import log_likelihood
 from .ops import Invert
 from .specification import Specification
+from .strays import STRAY_PRIOR
 from .students import Students
 from .sums import RaggedBlocks, Sums
 

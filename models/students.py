@@ -1,17 +1,12 @@
 """A Student t for each class, which takes targets one at a time, with any missing values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import fdtri, gammaln
 
 from ..data.arrays import Array, batches_by_size, chunks
-from ..data.cohort import Cohort
-from .shrinkage import pooled_target
 
-STRAY_DOF = 4.0
-ROBUST_STEPS = 12
-WILD = 0.01  # the probability of lying further out
 
 
 @dataclass(frozen=True)
@@ -19,41 +14,6 @@ class Students:
     mean: Array  # (classes, features)
     scale: Array  # (classes, features, features)
     dof: Array  # (classes,)
-
-    @staticmethod
-    def robust(cohort: Cohort) -> "Students":
-        """Heavy-tailed descriptions of the classes, which no few targets can move far."""
-        x, m = cohort.features, cohort.n_features
-        members = [cohort.labels == c for c in range(cohort.n_classes)]
-        mean = np.array([np.nanmedian(x[own], axis=0) for own in members])
-        gaps = np.abs(x - mean[cohort.labels])
-        spread = np.nanmedian(np.where(gaps > 0, gaps, np.nan), axis=0)
-        scale = np.tile(np.diag(spread**2), (cohort.n_classes, 1, 1))
-        found = Students(mean, scale, np.full(cohort.n_classes, STRAY_DOF))
-        observed = ~cohort.missing
-        for _ in range(ROBUST_STEPS):
-            squares = found.squares(x)[0][np.arange(len(x)), cohort.labels]
-            weights = ((STRAY_DOF + observed.sum(1)) / (STRAY_DOF + squares))[:, None] * observed
-            residuals = np.where(observed, x - found.mean[cohort.labels], 0)
-            steps = [(weights * residuals)[own].sum(0) / weights[own].sum(0) for own in members]
-            rows = np.sqrt(weights) * residuals
-            scatter = np.array([rows[own].T @ rows[own] for own in members])
-            # A missing value counts as typical, or the scale would shrink with every gap.
-            gaps = np.array([cohort.missing[own].sum(0) for own in members])
-            scatter += gaps[:, None] * np.eye(m) * found.scale
-            pooled = pooled_target(scatter, cohort.class_counts)
-            scale = (scatter + 2 * m * pooled) / (cohort.class_counts + 2 * m)[:, None, None]
-            found = replace(found, mean=found.mean + steps, scale=scale)
-        return found
-
-    def tamed(self, cohort: Cohort) -> tuple[Cohort, Array]:
-        """The cohort with gaps filled and wild targets drawn in, and 1 for the others, else 0."""
-        own, centre = (np.arange(len(cohort.index)), cohort.labels), self.mean[cohort.labels]
-        excess = (self.squares(cohort.features)[0] / self.limits(cohort.features, WILD))[own]
-        features = (
-            centre + np.nan_to_num(cohort.features - centre) / np.sqrt(excess.clip(1))[:, None]
-        )
-        return replace(cohort, features=features), (excess <= 1).astype(float)
 
     def squares(self, features: Array) -> tuple[Array, Array]:
         """Squared Mahalanobis distances and log determinants, of what each target has observed."""
