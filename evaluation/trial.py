@@ -13,9 +13,9 @@ from ..data.arrays import Array
 from ..data.checks import check_classes
 from ..data.cohort import Cohort
 from ..data.labels import Series
-from ..inference.classifier import as_seed
 from ..inference.cross_prediction import predict_held_out
 from ..inference.draws import Sampling
+from ..inference.estimator import as_seed
 from ..inference.joint import JointPrediction
 from ..inference.workers import in_each_fold
 from .assessment import Truth

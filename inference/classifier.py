@@ -1,19 +1,14 @@
-"""The estimator: scikit-learn's conventions around fitting and prediction."""
+"""The estimator of one model: the paper's, or a richer one."""
 
 from collections.abc import Hashable, Sequence
-from numbers import Integral
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
-from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..data.columns import Names
-from ..data.errors import InputError
 from ..data.labels import PerRow
 from ..models.conjugate import Conjugate
 from ..models.kernels import Kernel
@@ -21,8 +16,7 @@ from ..models.notation import as_kernel
 from ..models.shrinkage import Shrunk
 from ..models.specification import CovariancePrior, Specification
 from .draws import Sampling
-from .joint import JointPrediction
-from .label_prior import PriorSpec
+from .estimator import Estimator, as_seed
 from .trained import Trained
 
 if TYPE_CHECKING:
@@ -31,7 +25,7 @@ if TYPE_CHECKING:
     from .record import Record
 
 
-class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class JointClassifier(Estimator):
     """Classify the targets of each subject together (Wang et al. 2015).
 
     Parameters
@@ -43,16 +37,27 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         features are the columns of numbers, less coordinates, row numbers and any that never
         vary within a subject.
     coords
-        One to three columns, for a kernel of distance; by default those of x, y and z that exist.
+        One to three columns, for a kernel of distance or neighbours; by default those of x, y and
+        z that exist.
     classes
         The classes to keep; rows of any other are left out.
     kernel
         The correlation between the targets of one class in one subject: a name or a `Kernel`.
     method
-        "nuts", "quadrature" (up to two parameters) or "empirical" (eq. 18 and 19).
+        "nuts", "quadrature" (up to two parameters) or "empirical" (eq. 18 and 19; with effects,
+        heavy tails or missing values, a fast estimate of all parameters).
     covariance_prior
-        The prior of mu and Sigma: the paper's by default, `Conjugate(...)`, `LKJ(...)`, or a
-        function as for `full_model`. Any but a conjugate one is sampled with the full model.
+        The prior of mu and Sigma: the paper's by default; "shrunk" or `Shrunk(...)`, toward the
+        pooled covariance; `Conjugate(...)`; `LKJ(...)`; or a function as for `full_model`. The
+        last two are sampled with the full model.
+    effects
+        "subject" moves all targets of a subject together, "class" those of one class in a
+        subject, each with a covariance of its own; or "both".
+    tails
+        "heavy" lets a few targets be strays, which move neither the fit nor their neighbours.
+    label_prior
+        Beyond the class "rates", learn that a subject's class "counts" are clustered or even, or
+        that "neighbours" share a class.
     collapse
         Whether NUTS samples the kernel's parameters alone where it can, or mu and Sigma too.
     draws, tune, chains, target_accept
@@ -66,7 +71,7 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     classes_, features_
         In the order of the results.
     summary_
-        The posterior of the kernel's parameters, as a DataFrame.
+        The posterior of the kernel's parameters, and of any that the options add, as a DataFrame.
     idata_
         A DataTree for ArviZ: `posterior`, `log_likelihood` by subject and NUTS's `sample_stats`.
     """
@@ -112,24 +117,6 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.target_accept = target_accept
         self.random_state = random_state
 
-    def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
-        """Fit to the targets in X. `y` is their labels, or the name of the column that has them."""
-        return self.fit_cohort(self.cohort(X, y))
-
-    def cohort(self, X: pd.DataFrame, y: PerRow) -> Cohort:
-        """The checked arrays that `fit` would use, for `collapsed_model` and the like."""
-        return Cohort.from_table(
-            X,
-            y,
-            subject=self.subject,
-            features=self.features,
-            exclude=self.exclude,
-            log=self.log,
-            coords=self.coords,
-            classes=self.classes,
-            read_coords=self.specification().needs_coords,
-        )
-
     def specification(self) -> Specification:
         prior: Any = Conjugate() if self.covariance_prior is None else self.covariance_prior
         prior = Shrunk() if isinstance(prior, str) and prior == "shrunk" else prior
@@ -146,64 +133,31 @@ class JointClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         fitted = fit(
             cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
         )
+        if fitted.form is None and self.method == "quadrature":
+            cohort.tell_missing(
+                "They are integrated out, with the kernel at its best estimate in place of "
+                "quadrature. NUTS (method 'nuts') integrates over both."
+            )
+        else:
+            cohort.tell_missing()
         trained = Trained.of(cohort, fitted.belief, seed)
         return self.restore(trained, fitted.summary, Fresh(cohort, fitted, seed))
 
     def restore(self, trained: Trained, summary: pd.DataFrame, record: "Record") -> Self:
-        self.trained_, self.summary_, self.record_ = trained, summary, record
-        self.classes_ = trained.classes.to_numpy()
-        self.features_ = list(trained.columns.features)
-        return self
+        self.record_ = record
+        return self._keep(trained, summary)
 
     @property
     def idata_(self) -> "xr.DataTree":
         check_is_fitted(self)
         return self.record_.idata
 
-    def predict_joint(
-        self,
-        X: pd.DataFrame,
-        prior: PriorSpec = None,
-        known: "PerRow | None" = None,
-        *,
-        positive: object = None,
-        effort: float = 1.0,
-    ) -> JointPrediction:
-        """The joint posterior of each subject in X. Every subject is taken to be a new one.
+    def pymc_model(self, X: pd.DataFrame, y: PerRow) -> Any:
+        """The `pm.Model` of the features that NUTS would sample, with these settings."""
+        from .fitting import graph
 
-        `prior` replaces the training rates of the classes. It maps classes to rates or, for a
-        prior by target, to columns; classes left out, and blanks, share the rest. A bare column
-        is the prior of the `positive` class. A function gives the weight of a configuration.
+        return graph(self.cohort(X, y), self.specification(), collapse=self.collapse)
 
-        `known` is a column of labels, blank where unknown. A column is a name in X, or values.
-
-        A subject with over 2^20 configurations is sampled; `effort` scales the work done for it.
-        """
-        check_is_fitted(self)
-        return self.trained_.predict(X, prior, known, positive, effort)
-
-    def predict_proba(self, X: pd.DataFrame) -> Array:
-        """(targets, classes): marginal probabilities, in the row order of X."""
-        return self.predict_joint(X).probabilities.to_numpy(copy=True)
-
-    def predict(self, X: pd.DataFrame) -> Array:
-        """Each target's most probable class, which minimises the expected number of errors."""
-        likeliest = self.predict_proba(X).argmax(1)
-        return np.asarray(self.classes_[likeliest])
-
-    def save(self, path: str | Path) -> None:
-        """Write one netCDF file, without training rows or subject ids, for `load`."""
-        from .storage import save
-
-        check_is_fitted(self)
-        save(self, Path(path).expanduser())
-
-
-def as_seed(random_state: Any) -> int:
-    if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31))
-    if random_state is None or isinstance(random_state, np.random.RandomState):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    if not isinstance(random_state, Integral) or int(random_state) < 0:
-        raise InputError(f"The seed must be a whole number from 0 up, not {random_state!r}.")
-    return int(random_state)
+    @property
+    def _reads_coords(self) -> bool:
+        return self.specification().needs_coords

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..data.arrays import Array, Batch, chunks
 from ..data.cohort import Targets
+from ..data.errors import InputError, listing
 from ..data.labels import Index
 from ..data.progress import progress
 from .label_prior import LabelPrior
@@ -65,12 +66,47 @@ class Source(ABC):
     def cells_per_subject(self) -> int:
         return 16
 
+    def check(self, subjects: Array) -> None:  # noqa: B027
+        """Refuse, before any work, subjects that cannot be solved."""
+
+    @cached_property
+    def for_missing_values(self) -> "Source":
+        return self
+
+    def log_prior(self, batch: Batch) -> Array:
+        """(configurations, subjects), for every configuration."""
+        log_prior = self.prior.of_all(batch, self.targets.coords)
+        if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
+            raise InputError(
+                "The prior, with any known labels, rules out every configuration of subject "
+                f"{listing(self.targets.subject_ids[batch.groups[ruled_out]])}."
+            )
+        return log_prior
+
+    def no_support(self, batch: Batch) -> InputError:
+        subject = listing(self.targets.subject_ids[batch.groups])
+        return InputError(
+            f"No possible configuration of subject {subject} was found. It is too large to "
+            "enumerate, so a prior function must not rule out nearly everything, and no "
+            "target may lie absurdly far from every class."
+        )
+
     def jobs(self, subjects: Array | None = None) -> list["Job"]:
         """All subjects, or some, in batches of a convenient size."""
+        targets = self.targets
+        chosen = np.full(targets.n_subjects, subjects is None)
+        chosen[[] if subjects is None else subjects] = True
+        if targets.is_complete:
+            return self._jobs(chosen)
+        gaps = np.bincount(targets.subjects, targets.missing.any(1)) > 0
+        return self._jobs(chosen & ~gaps) + self.for_missing_values._jobs(chosen & gaps)
+
+    def _jobs(self, chosen: Array) -> list["Job"]:
+        if chosen.any():
+            self.check(chosen)
         jobs = []
-        for batch in self.targets.by_size:
-            if subjects is not None:
-                batch = batch.take(np.isin(batch.groups, subjects))
+        for whole in self.targets.by_size:
+            batch = whole.take(chosen[whole.groups])
             if not self.can_enumerate(batch.rows.shape[1]):
                 jobs += [Job(self, batch.take(slice(k, k + 1))) for k in range(len(batch.groups))]
                 continue

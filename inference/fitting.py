@@ -1,6 +1,7 @@
 """From a cohort to a posterior, by NUTS, quadrature or empirical Bayes."""
 
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,20 @@ def fit(
     if specification.label_prior == "rates":
         return found
     return with_label_model(found, cohort, specification.label_prior, method, sampling, rng)
+
+
+def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True) -> Any:
+    from ..models.graphs import collapsed_model, full_model
+    from .estimate import estimate
+    from .mixed_fitting import graph_around
+
+    specification.check("nuts", cohort)
+    kernel, prior = specification.kernel, specification.covariance_prior
+    if not (specification.is_separable and cohort.is_complete):
+        return graph_around(cohort, specification, estimate(cohort, specification), collapse)
+    if collapse and isinstance(prior, Conjugate | Shrunk):
+        return collapsed_model(cohort, kernel, prior)
+    return full_model(cohort, kernel, prior)
 
 
 def _fit_separable(

@@ -11,7 +11,7 @@ from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
 from ..models.closed_form import Conditional, log_multigamma, not_positive_definite
 from ..models.kernels import DistanceKernel, Kernel, Values
-from ..models.students import invert_triangular
+from ..models.students import Students, invert_triangular
 from ..models.sums import class_rho
 from .labelings import class_subsets
 from .learned_prior import Ties
@@ -197,6 +197,12 @@ class Student(Separable):
 
     def as_student(self) -> "Student":
         return self
+
+    def alone(self) -> Students:
+        """At the first node, the density of a target whose subject has no others."""
+        root, dof = invert_triangular(self.whitener[0, 0]), self.dof[0, 0] - self.mean.shape[-1] + 1
+        spread = (1 + 1 / self.weight[0, 0]) / dof
+        return Students(self.mean[0, 0], spread[:, None, None] * root @ root.mT, dof)
 
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
         one = self.take(nodes=rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0])))

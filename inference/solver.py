@@ -8,9 +8,8 @@ import numpy as np
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
-from ..data.errors import InputError, listing
 from ..models.specification import check_sizes
-from .configurations import Configurations, Job, Source
+from .configurations import Configurations, Source
 from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
 from .learned_prior import Learned
@@ -31,9 +30,7 @@ class Belief:
     learned: Learned | None = None
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> "Solver":
-        if prior.function is None:  # a function states the whole prior
-            prior = replace(prior, learned=self.learned)
-        return Solver(self.posterior, targets, prior, seed, effort)
+        return Solver(self.posterior, targets, replace(prior, learned=self.learned), seed, effort)
 
 
 @dataclass(frozen=True)
@@ -46,24 +43,18 @@ class Solver(Source):
     seed: int
     effort: float = 1.0
 
-    def jobs(self, subjects: Array | None = None) -> list[Job]:
-        subjects = np.arange(self.targets.n_subjects) if subjects is None else subjects
-        nodes, jobs = self.posterior.nodes, []
-        if isinstance(nodes, Separable) and not self.targets.is_complete:
-            gaps = np.isin(subjects, self.targets.subjects[self.targets.missing.any(1)])
-            jobs, subjects = self.for_missing_values.jobs(subjects[gaps]), subjects[~gaps]
-        if len(subjects):
-            check_sizes(self.targets, nodes.kernel, dense=isinstance(nodes, Mixed), among=subjects)
-        return jobs + super().jobs(subjects if len(subjects) < self.targets.n_subjects else None)
-
     @cached_property
-    def for_missing_values(self) -> "Solver":
+    def for_missing_values(self) -> Source:
         """The closed form needs whole rows, so missing values are integrated at draws from it."""
         nodes = self.posterior.rung(-1, np.arange(0))
         if not isinstance(nodes, Separable):
             return self
         drawn = Mixed.drawn_from(nodes, np.random.default_rng([self.seed, 2]))
         return replace(self, posterior=Posterior.of_draws(drawn))
+
+    def check(self, subjects: Array) -> None:
+        nodes = self.posterior.nodes
+        check_sizes(self.targets, nodes.kernel, dense=isinstance(nodes, Mixed), among=subjects)
 
     def can_enumerate(self, n: int) -> bool:
         return self.posterior.nodes.can_enumerate(n, self.effort)
@@ -88,12 +79,7 @@ class Solver(Source):
         try:
             sample = sample_configurations(mover, self.effort)
         except NoSupportError:
-            subject = listing(self.targets.subject_ids[batch.groups])
-            raise InputError(
-                f"No possible configuration of subject {subject} was found. It is too large to "
-                "enumerate, so a prior function must not rule out nearly everything, and no "
-                "target may lie absurdly far from every class."
-            ) from None
+            raise self.no_support(batch) from None
         error = sample.error
         if self.posterior.is_bare_draws:
             error = np.hypot(error, 0.5 * np.linalg.norm(sample.of_nodes))
@@ -116,13 +102,7 @@ class Solver(Source):
 
     def _enumerate(self, batch: Batch) -> Configurations:
         n, n_classes = batch.rows.shape[1], len(self.prior.classes)
-        log_prior = self.prior.of_all(batch, self.targets.coords)
-        if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
-            raise InputError(
-                "The prior, with any known labels, rules out every configuration of subject "
-                f"{listing(self.targets.subject_ids[batch.groups[ruled_out]])}."
-            )
-        weighed, error = self.posterior.settle(self.targets, batch, log_prior)
+        weighed, error = self.posterior.settle(self.targets, batch, self.log_prior(batch))
         marginals = marginalise(weighed.probabilities, n, n_classes)
         marginals /= marginals.sum(1, keepdims=True)  # so that a known label has exactly 1
         return Configurations(

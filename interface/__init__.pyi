@@ -18,6 +18,7 @@ from .evaluation.reduction import Reduce as Reduce
 from .evaluation.sensitivity import feature_subsets as feature_subsets
 from .evaluation.sensitivity import prior_sensitivity as prior_sensitivity
 from .evaluation.studies.catalogue import study as study
+from .inference.auto import AutoClassifier as AutoClassifier
 from .inference.classifier import JointClassifier as JointClassifier
 from .inference.from_draws import predict_from_draws as predict_from_draws
 from .inference.joint import JointPrediction as JointPrediction
@@ -44,6 +45,7 @@ from .models.priors import Beta as Beta
 from .models.priors import Gamma as Gamma
 from .models.priors import LogNormal as LogNormal
 from .models.priors import Uniform as Uniform
+from .models.shrinkage import Shrunk as Shrunk
 from .models.simulation import simulate as simulate
 from .reporting.page import Report as Report
 from .reporting.page import report as report

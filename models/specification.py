@@ -66,6 +66,11 @@ class Specification:
             )
 
     def __str__(self) -> str:
+        return ", ".join([str(self.kernel), *self.additions])
+
+    @property
+    def additions(self) -> list[str]:
+        """To the paper's model, in words."""
         effects = {
             "subject": "a subject effect",
             "class": "a class-in-subject effect",
@@ -78,7 +83,7 @@ class Specification:
             self.heavy_tails and "heavy tails",
             priors.get(self.label_prior),
         ]
-        return ", ".join([str(self.kernel), *(part for part in parts if isinstance(part, str))])
+        return [part for part in parts if isinstance(part, str)]
 
     @property
     def subject_effect(self) -> bool:

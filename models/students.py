@@ -8,12 +8,15 @@ from scipy.special import fdtri, gammaln
 from ..data.arrays import Array, batches_by_size, chunks
 
 
-
 @dataclass(frozen=True)
 class Students:
     mean: Array  # (classes, features)
     scale: Array  # (classes, features, features)
     dof: Array  # (classes,)
+
+    @staticmethod
+    def joined(parts: "list[Students]") -> "Students":
+        return Students(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
     def squares(self, features: Array) -> tuple[Array, Array]:
         """Squared Mahalanobis distances and log determinants, of what each target has observed."""

@@ -12,7 +12,8 @@ from ...data.checks import check_covariances
 from ...data.cohort import Cohort
 from ...data.errors import InputError
 from ...data.labels import PerRow
-from ...inference.classifier import JointClassifier, as_seed
+from ...inference.classifier import JointClassifier
+from ...inference.estimator import as_seed
 from ...inference.peak import posterior_peak
 from ...models.closed_form import ClosedForm
 from ...models.conjugate import Conjugate

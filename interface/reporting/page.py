@@ -16,7 +16,7 @@ from cotarget.data.labels import PerRow
 from cotarget.data.progress import progress
 from cotarget.data.writing import replacing
 from cotarget.evaluation.assessment import Assessment
-from cotarget.inference.classifier import as_seed
+from cotarget.inference.estimator import as_seed
 from cotarget.models.kernels import Kernel
 
 from . import answer, fit_sections

@@ -1,0 +1,144 @@
+"""Several models as one: a mixture of their joint posteriors.
+
+The weights hold for a subject of which only the features are known. Known labels, or a prior of the
+user's, then count for the variants that found them probable, as Bayes's rule requires.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..data.arrays import Array, Batch, log_sum_exp
+from ..data.cohort import Targets
+from ..models.label_models import Neighbours
+from .alone import Alone
+from .configurations import Configurations, Source
+from .label_prior import LabelPrior
+from .solver import Belief
+
+MOST_KEPT = 1 << 13  # of an enumerated variant's configurations, where another is sampled
+
+# How probable a variant found the user's knowledge is read from its sample, if this many of the
+# draws agree with it. Otherwise it is a ratio of evidences, whose logarithm has about this error.
+FEWEST_AGREEING = 50
+EVIDENCE_ERROR = 1.0
+
+
+@dataclass(frozen=True)
+class Stack:
+    variants: tuple[Alone | Belief, ...]
+    weights: Array
+    rates: Array  # of the classes in training
+
+    @property
+    def needs_coords(self) -> bool:
+        learned = (each.learned for each in self.variants if isinstance(each, Belief))
+        return any(each is not None and isinstance(each.model, Neighbours) for each in learned)
+
+    def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source:
+        usual = LabelPrior(prior.classes, np.log(self.rates)[None])
+        given, plain = (
+            [variant.source(targets, each, seed, effort) for variant in self.variants]
+            for each in (prior, usual)
+        )
+        return _Mixture(targets, prior, given, plain, np.log(self.weights))
+
+
+@dataclass(frozen=True)
+class _Mixture(Source):
+    targets: Targets
+    prior: LabelPrior
+    given: Sequence[Source]  # under the user's prior and known labels
+    plain: Sequence[Source]  # without them
+    log_weights: Array
+
+    @cached_property
+    def for_missing_values(self) -> Source:
+        given, plain = ([s.for_missing_values for s in each] for each in (self.given, self.plain))
+        return replace(self, given=given, plain=plain)
+
+    def can_enumerate(self, n: int) -> bool:
+        return all(source.can_enumerate(n) for source in self.given)
+
+    def far(self, batch: Batch) -> Array:
+        return np.asarray(np.all([source.far(batch) for source in self.given], axis=0))
+
+    def solve(self, batch: Batch) -> Configurations:
+        parts = [source.solve(batch) for source in self.given]
+        gains, doubts = np.zeros((2, len(parts), len(batch.groups)))
+        ratios = self.prior.of_targets(batch.rows) - self.plain[0].prior.of_targets(batch.rows)
+        if ratios.any() or self.prior.function is not None:
+            for number, (part, source) in enumerate(zip(parts, self.plain, strict=True)):
+                gains[number], doubts[number] = self._gain(part, source.solve(batch), ratios)
+        heights = self.log_weights[:, None] + gains
+        weights = np.exp(heights - (evidence := log_sum_exp(heights, axis=0)))
+
+        each = np.array([part.marginals for part in parts])
+        marginals = np.einsum("vs,vsnc->snc", weights, each)
+        marginals /= marginals.sum(-1, keepdims=True)  # so that a known label has exactly 1
+        errors = np.array([part.error for part in parts])
+        errors = np.hypot(errors, doubts[..., None] * np.abs(each - marginals).max(-1))
+        error = np.linalg.norm(weights[..., None] * errors, axis=0)
+        if all(part.exact for part in parts):
+            joint = sum(w[:, None] * part.weights for w, part in zip(weights, parts, strict=True))
+            arrays = np.asarray(joint), marginals, error, evidence
+            return Configurations(batch, parts[0].labels, True, *arrays)
+
+        parts, shares = [_abridged(part) for part in parts], weights[:, 0]
+        labels, joint = _merged([(part.labels, part.weights) for part in parts], shares)
+        coverage = float(shares @ [part.coverage for part in parts])
+
+        def leaders() -> tuple[Array, Array]:
+            return _merged([part.leaders for part in parts], shares)
+
+        arrays = joint, marginals, error, evidence
+        return Configurations(
+            batch, labels, False, *arrays, coverage, leaders if coverage < 0.8 else None
+        )
+
+    def _gain(
+        self, given: Configurations, plain: Configurations, ratios: Array
+    ) -> tuple[Array, float]:
+        """The log of how probable a variant found the user's knowledge, and that one's error."""
+        by_evidence = given.log_evidence - plain.log_evidence
+        if plain.exact or not (given.error.any() or plain.error.any()):
+            return by_evidence, 0.0
+        heights = ratios[0][np.arange(ratios.shape[1]), plain.labels].sum(1)
+        heights += self.prior.of_function(plain.labels)
+        first, second = (log_sum_exp(np.log(plain.weights[0]) + p * heights) for p in (1, 2))
+        agreeing = (
+            0 if first == -np.inf else np.exp(2 * first - second) / plain.error.max() ** 2 / 4
+        )
+        if agreeing < FEWEST_AGREEING:
+            return by_evidence, EVIDENCE_ERROR
+        return first, float(agreeing**-0.5)
+
+
+def _abridged(part: Configurations) -> Configurations:
+    """An enumerated subject as its likeliest configurations and an even sample of the others."""
+    if not part.exact or len(part.labels) <= MOST_KEPT:
+        return part
+    weights = part.weights[0]
+    heavy = weights >= 1 / MOST_KEPT
+    steps = np.floor(np.where(heavy, 0, weights).cumsum() * MOST_KEPT + 0.5)
+    kept = np.flatnonzero(heavy | (np.diff(steps, prepend=0) > 0))
+    shares = np.maximum(weights[kept], 1 / MOST_KEPT)
+    best = np.argpartition(-weights, MOST_KEPT)[:MOST_KEPT]
+    return replace(
+        part,
+        labels=part.labels[kept],
+        weights=(shares / shares.sum())[None],
+        coverage=float(weights[kept].sum()),
+        find_leaders=lambda: (part.labels[best], weights[None, best]),
+    )
+
+
+def _merged(samples: Sequence[tuple[Array, Array]], shares: Array) -> tuple[Array, Array]:
+    labels = np.ascontiguousarray(np.concatenate([each for each, _ in samples]))
+    weights = np.concatenate([w * each[0] for w, (_, each) in zip(shares, samples, strict=True)])
+    labels, weights = labels[weights > 0], weights[weights > 0]
+    distinct, which = np.unique(labels.view(f"V{labels.shape[1]}"), return_inverse=True)
+    merged = np.bincount(which.ravel(), weights)[None]
+    return distinct.view(np.int8).reshape(-1, labels.shape[1]), merged
