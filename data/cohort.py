@@ -142,18 +142,27 @@ class Cohort(Targets):
         renumbered = np.full(self.n_subjects, -1)
         renumbered[numbers] = np.arange(len(numbers))
         rows = np.flatnonzero(renumbered[self.subjects] >= 0)
-        part = replace(
+        part = self._part(rows, numbers, renumbered[self.subjects[rows]])
+        if keep_centre:
+            vars(part)["class_means"] = self.class_means
+        return part
+
+    def whole_rows(self) -> "Cohort":
+        """Without the rows that have missing values."""
+        if not len(rows := np.flatnonzero(~self.missing.any(1))):
+            raise InputError("Every row has a missing value, and this needs whole rows.")
+        return self._part(rows, *np.unique(self.subjects[rows], return_inverse=True))
+
+    def _part(self, rows: Array, numbers: Array, subjects: Array) -> "Cohort":
+        return replace(
             self,
             index=self.index[rows],
             subject_ids=self.subject_ids[numbers],
-            subjects=renumbered[self.subjects[rows]],
+            subjects=subjects,
             features=self.features[rows],
             coords=self.coords[rows],
             labels=self.labels[rows],
         )
-        if keep_centre:
-            vars(part)["class_means"] = self.class_means
-        return part
 
     def filled(self, values: Array) -> "Cohort":
         """With `values`, which broadcast against the features, in place of the missing ones."""

@@ -27,6 +27,11 @@ class Columns:
     log: tuple[str, ...] = ()
     coords: tuple[str, ...] = ()
 
+    @property
+    def titles(self) -> list[str]:
+        """The features as they are modelled."""
+        return [f"log {name}" if name in self.log else name for name in self.features]
+
     def feature_values(self, table: pd.DataFrame) -> Array:
         """NaN where a value is missing."""
         values = numbers(table, self.features, blanks=True)

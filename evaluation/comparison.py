@@ -124,15 +124,25 @@ def _check(models: Mapping[str, JointClassifier]) -> None:
     first = next(iter(models))
     for name, model in models.items():
         if not isinstance(model, JointClassifier):
-            raise InputError(f"{name!r} is a {type(model).__name__}, not a JointClassifier.")
+            raise InputError(
+                f"{name!r} is a {type(model).__name__}, not a JointClassifier, so it has no one "
+                "likelihood. Cross-validate it (cross_validate, cotarget cv)."
+            )
         if not hasattr(model, "trained_"):
             raise InputError(f"{name!r} has not been fitted. Call its fit first.")
+        if model.method != "nuts" and not model.specification().is_separable:
+            raise InputError(
+                f"{name!r} has only an estimate of its effects or tails, and these criteria need a "
+                "posterior. Fit it by NUTS (method 'nuts'), or cross-validate it."
+            )
         if difference := _difference(models[first], model):
             raise InputError(
                 f"{first!r} and {name!r} were fitted to different {difference}, so their "
                 "densities cannot be compared. Fit both to the same, or cross-validate them."
             )
-    plugged_in = [n for n, m in models.items() if m.method == "empirical" and len(m.summary_)]
+    plugged_in = [
+        n for n, m in models.items() if m.method == "empirical" and m.specification().kernel.free
+    ]
     if plugged_in and len(models) > 1:
         warn(
             "Empirical Bayes estimates the kernel from every subject, the left-out one too, "

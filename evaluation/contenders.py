@@ -10,6 +10,7 @@ from sklearn.base import clone
 from ..data.cohort import Cohort
 from ..data.errors import InputError
 from ..data.labels import Series
+from ..inference.auto import AutoClassifier
 from ..inference.classifier import JointClassifier
 from ..models.kernels import Circular, Compound, Exponential, Kernel
 
@@ -29,7 +30,7 @@ class Steps:
         model = estimator[-1] if piped else estimator
         if not hasattr(model, "predict_joint"):
             raise InputError(
-                "Expected a JointClassifier, or a Pipeline that ends in one, "
+                "Expected a JointClassifier or an AutoClassifier, or a Pipeline that ends in one, "
                 f"not {type(model).__name__}."
             )
         return Steps(estimator[:-1] if piped and len(estimator) > 1 else None, model)
@@ -87,10 +88,13 @@ class Contender:
         )
 
 
-def choose_method(model: JointClassifier, cohort: Cohort, method: str | None) -> str:
+def choose_method(
+    model: JointClassifier, cohort: Cohort, method: str | None, *, full_bayes: bool = False
+) -> str:
     """The method "auto" is the fastest that applies."""
     if method == "auto":
-        return model.specification().fastest_method(cohort)
+        fastest = model.specification().fastest_method(cohort)
+        return "nuts" if full_bayes and fastest == "empirical" else fastest
     return method or model.method
 
 
@@ -100,11 +104,16 @@ def variants(
     """Each model with each kernel and each method, under a name that says what differs."""
     given = models if isinstance(models, Mapping) else {"": models}
     kernels = PAPER_KERNELS if kernels == "paper" else kernels
-    found = {}
-    for name, estimator in given.items():
-        base = Steps.of(estimator)
-        if (kernels or methods) and not isinstance(base.model, JointClassifier):
-            raise InputError("Only a JointClassifier takes kernels= and methods=.")
+    found: dict[str, tuple[Steps, str | None]] = {}
+    bases = {name: Steps.of(estimator) for name, estimator in given.items()}
+    if (kernels or methods) and not any(
+        isinstance(b.model, JointClassifier) for b in bases.values()
+    ):
+        raise InputError("Only a JointClassifier takes kernels= and methods=.")
+    for name, base in bases.items():
+        if not isinstance(base.model, JointClassifier):
+            found[str(name) or name_of(base.model)] = base, None
+            continue
         for kernel in _listed(kernels):
             steps = base if kernel is None else base.setting(kernel=kernel)
             parts = [str(name)] if name != "" else []
@@ -121,7 +130,7 @@ def variants(
 def name_of(model: Any) -> str:
     if isinstance(model, JointClassifier):
         return str(model.specification())
-    return type(model).__name__
+    return "auto" if isinstance(model, AutoClassifier) else type(model).__name__
 
 
 def _listed(given: Any) -> list[Any]:

@@ -57,21 +57,22 @@ def cross_validate(
     Parameters
     ----------
     model
-        A `JointClassifier`, a Pipeline that ends in one, or a dict of these by name. It is not
-        changed. Quadrature stands in for NUTS where it applies: the posterior is the same.
+        A `JointClassifier` or an `AutoClassifier`, a Pipeline that ends in one, or a dict of these
+        by name. It is not changed. Quadrature stands in for NUTS where it applies, as the posterior
+        is the same; with effects, heavy tails or missing values, the fast estimate does.
     X, y
         As for `fit`.
     cv
         None leaves out one subject (or group) at a time. Else a number of folds, a scikit-learn
-        group splitter, or "auto": as None, but 5 folds under NUTS, and 10 in place of more than
-        50 refits.
+        group splitter, or "auto": as None, but 5 folds under NUTS or for a stack, and 10 in place
+        of more than 50 refits.
     groups
         A column, or values: a coarser unit to hold out and resample, such as the patient.
     positive, alpha
         The class to detect, and costs of missing it; by default the paper's 0.2, 0.5 and 0.8.
     kernels, methods
         Try each of these, in the same folds. `kernels="paper"` is the paper's three. A method is
-        "auto" (full Bayes, by quadrature or else NUTS), "quadrature", "nuts" or "empirical".
+        "auto" (the fastest of the next three that applies), "quadrature", "nuts" or "empirical".
     screen, pca
         Reduce the features to so many within each fold; see `Reduce`.
     baselines
@@ -97,6 +98,15 @@ def cross_validate(
     units = Units.of(first.cohort, given)
     if isinstance(cv, str) and cv == "auto":
         cv = _affordable_folds(list(contenders.values()), units)
+    if (
+        cv is None
+        and units.size > MOST_REFITS
+        and any(c.method is None for c in contenders.values())
+    ):
+        warn(f"Leaving out each {units.name} takes {units.size} fits. cv=5 takes five.")
+    first.cohort.tell_missing(
+        "The models integrate them out; LDA, QDA and logistic regression get each feature's mean."
+    )
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
     predicted = {name: trial.predict(each) for name, each in progress(contenders.items(), "Models")}
     wanted = [name for name in baselines if name not in predicted]
@@ -132,8 +142,7 @@ def _facts(
     if merged and {"logistic", "glm"} & set(baselines):
         folds += f" (logistic regression: {MERGED_FOLDS} folds)"
     methods = dict.fromkeys(METHODS[each.method].title for each in contenders if each.method)
-    columns = first.cohort.columns
-    features = ", ".join(f"log {n}" if n in columns.log else n for n in columns.features)
+    features = ", ".join(first.cohort.columns.titles)
     if first.steps.front is not None:
         features = f"made anew in each fold; all rows together would give {features}"
     return {"Features": features, "Held out": folds, "Method": " and ".join(methods)}

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.arrays import Array
 from ..data.checks import CONSTANT_BELOW
 from ..data.choosing_columns import choose_columns
-from ..data.cohort import require_table
+from ..data.cohort import Targets, require_table
 from ..data.columns import (
     LARGEST_VALUE,
     Columns,
@@ -92,6 +92,9 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("Say how many features to keep, from 1 up: screen=, pca= or both.")
         columns = self.columns(X, y)
         values = _values(X, columns)
+        # The choice is made with each feature's mean in place of its missing values.
+        means = np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
+        values = np.where(np.isnan(values), means, values)
         kept = np.flatnonzero(values.std(0) > CONSTANT_BELOW * np.abs(values).max(0))
         if self.screen is not None:
             labels = number_classes(X, per_row(X, y, "labels"), None)[0]
@@ -116,6 +119,9 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         require_table(X)
         values, names = _values(X, self.columns_), self.features_
         if self.pca is not None:
+            if np.isnan(values).any():
+                Targets.read(X, self.columns_).tell_missing("The components get their means.")
+                values = np.where(np.isnan(values), self.components_[0].mean_, values)
             values = np.asarray(self.components_.transform(values))
             names = [f"pc{number + 1}" for number in range(self.pca)]
         passed = [
@@ -131,7 +137,10 @@ def _values(table: pd.DataFrame, columns: Columns) -> Array:
     if all(dtype.kind in "fiu" for dtype in cells.dtypes):
         values = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
         logged = cells.columns.isin(columns.log)
-        if (np.abs(values) <= LARGEST_VALUE).all() and (values[:, logged] > 0).all():
+        present = cells.columns.isin(table.columns).all()
+        if present and not (
+            (np.abs(values) > LARGEST_VALUE).any() or (values[:, logged] <= 0).any()
+        ):
             values[:, logged] = np.log(values[:, logged])
             return values
     return columns.feature_values(table)

@@ -67,7 +67,7 @@ class Trial:
     def predict_baseline(self, baseline: Baseline, like: Contender) -> Predicted:
         """On the features that `like` has in each fold."""
         if self.takes_all_folds_at_once(like):
-            return Predicted(baseline(like.cohort, self.folds.held_out))
+            return Predicted(baseline(_filled(like.cohort), self.folds.held_out))
         return Predicted(
             np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
         )
@@ -99,7 +99,7 @@ class Trial:
         (train, y_train), (test, y_test) = (
             (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
         )
-        check_classes(self.cohort.take_subjects(training))
+        check_classes(self.cohort.take_subjects(training), shrunk=True)  # a model may ask for more
         if steps.front is not None:
             front = clone(steps.front)
             train, test = front.fit_transform(train, y_train), front.transform(test)
@@ -114,7 +114,12 @@ def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
     return joint
 
 
+def _filled(cohort: Cohort) -> Cohort:
+    """The baselines need whole rows. The means that fill them know nothing of the labels."""
+    return cohort.filled(np.nanmean(cohort.features, 0))
+
+
 def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
     X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
     cohort, first = steps.independent.cohort(X, y), len(train[0])
-    return baseline(cohort, [np.unique(cohort.subjects[first:])])[first:]
+    return baseline(_filled(cohort), [np.unique(cohort.subjects[first:])])[first:]

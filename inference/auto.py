@@ -66,17 +66,17 @@ class AutoClassifier(Estimator):
         check_is_fitted(self)
         trained, used = self.trained_, self.summary_[self.summary_["weight"] > 0]
         weights = "; ".join(
-            f"{_percent(row['weight'])} to {name}"
-            + (f" (temperature {row['temperature']:.2f})" if row["temperature"] >= 1.005 else "")
+            f'{_percent(row["weight"])} for "{name}"'
+            + (f" (temperature {row['temperature']:.2f})" if row["temperature"] != 1 else "")
             for name, row in used.iterrows()
         )
         return (
             "Targets were classified jointly within subjects by a stack of variants of the model "
             "of Wang et al. (2015), with class covariances shrunk toward the pooled one, trained "
             f"on {trained.class_counts.sum():,} targets in {trained.n_subjects:,} subjects. The "
-            f"weights of {len(self.summary_)} variants were chosen to minimise the log loss of "
-            "held-out subjects in cross-validation within the training data, which also calibrated "
-            f"the variants that take targets one at a time. The weights went: {weights}."
+            f"weights of {len(self.summary_)} candidates were chosen to minimise the log loss of "
+            "held-out subjects, by cross-validation within the training data, which also set the "
+            f"temperatures of those that take targets one at a time. The weights were {weights}."
         )
 
     @property

@@ -33,6 +33,7 @@ class Configurations:
     log_evidence: Array  # (subjects,): the sum of prior x density over configurations
     coverage: float = 1.0  # the probability that the truth is among `labels`
     find_leaders: Callable[[], tuple[Array, Array]] | None = None  # where that is low
+    evidence_error: float = 0.0
 
     @cached_property
     def leaders(self) -> tuple[Array, Array]:
@@ -66,11 +67,11 @@ class Source(ABC):
     def cells_per_subject(self) -> int:
         return 16
 
-    def check(self, subjects: Array) -> None:  # noqa: B027
+    def check(self, batch: Batch) -> None:  # noqa: B027
         """Refuse, before any work, subjects that cannot be solved."""
 
-    @cached_property
-    def for_missing_values(self) -> "Source":
+    def for_missing_values(self, n: int) -> "Source":
+        """What serves subjects of n targets that have some."""
         return self
 
     def log_prior(self, batch: Batch) -> Array:
@@ -96,24 +97,24 @@ class Source(ABC):
         targets = self.targets
         chosen = np.full(targets.n_subjects, subjects is None)
         chosen[[] if subjects is None else subjects] = True
-        if targets.is_complete:
-            return self._jobs(chosen)
-        gaps = np.bincount(targets.subjects, targets.missing.any(1)) > 0
-        return self._jobs(chosen & ~gaps) + self.for_missing_values._jobs(chosen & gaps)
-
-    def _jobs(self, chosen: Array) -> list["Job"]:
-        if chosen.any():
-            self.check(chosen)
-        jobs = []
-        for whole in self.targets.by_size:
-            batch = whole.take(chosen[whole.groups])
-            if not self.can_enumerate(batch.rows.shape[1]):
-                jobs += [Job(self, batch.take(slice(k, k + 1))) for k in range(len(batch.groups))]
-                continue
-            each = max(self.count(batch), self.cells_per_subject())
-            runs = chunks(len(batch.groups), cells_each=each, budget=1 << 18)
-            jobs += [Job(self, batch.take(run)) for run in runs]
+        gaps, jobs = np.zeros(targets.n_subjects, dtype=bool), []
+        if not targets.is_complete:
+            gaps[targets.subjects[targets.missing.any(1)]] = True
+        for batch in targets.by_size:
+            jobs += self._jobs(batch.take((chosen & ~gaps)[batch.groups]))
+            if (some := (chosen & gaps)[batch.groups]).any():
+                jobs += self.for_missing_values(batch.rows.shape[1])._jobs(batch.take(some))
         return jobs
+
+    def _jobs(self, batch: Batch) -> list["Job"]:
+        if not len(batch.groups):
+            return []
+        self.check(batch)
+        if not self.can_enumerate(batch.rows.shape[1]):
+            return [Job(self, batch.take(slice(k, k + 1))) for k in range(len(batch.groups))]
+        each = max(self.count(batch), self.cells_per_subject())
+        runs = chunks(len(batch.groups), cells_each=each, budget=1 << 18)
+        return [Job(self, batch.take(run)) for run in runs]
 
     def count(self, batch: Batch) -> int:
         """The number of configurations of each subject."""

@@ -40,6 +40,9 @@ class Correlations:
 
     def in_runs(self, nodes: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For particles at `nodes`: some of the particles, matrices, and which one is whose."""
+        if self.nodes.n_nodes == 1:
+            yield np.arange(len(nodes)), self._at_likeliest, nodes
+            return
         distinct, slots = np.unique(nodes, return_inverse=True)
         for run in chunks(len(distinct), cells_each=self.n**2 * self.spatial, budget=1 << 19):
             own = np.flatnonzero((slots >= run.start) & (slots < run.stop))

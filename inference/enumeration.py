@@ -28,8 +28,7 @@ class Weighed(NamedTuple):
 
 def weigh(predictive: Predictive, targets: Targets, batch: Batch, log_prior: Array) -> Weighed:
     """Bayes's rule over all configurations, given their `log_prior` (configurations, subjects)."""
-    n = batch.rows.shape[1]
-    each = max(len(log_prior), 2 << n, 2 * n * targets.n_features)
+    each = max(len(log_prior), predictive.cells_each(batch.rows.shape[1]))
     runs = chunks(len(batch.groups), cells_each=each * predictive.n_nodes, budget=WORKING_CELLS)
     return Weighed.joined(
         _weigh(predictive.take(run), targets, batch.take(run), log_prior[:, run], each)

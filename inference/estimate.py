@@ -24,12 +24,12 @@ from ..models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
 from ..models.students import Students
 from .threads import stop_if_abandoned
 
-STEPS_IN_A_ROUND = 4
 MOST_ROUNDS = 40
+PRIOR_WEIGHT = 0.1  # of the kernel's prior: as in eq. 19 the data decide, unless they say nothing
 
 # The log likelihood has settled once a round gains less than this, and this for each target.
 SETTLED_WITHIN = 0.02
-SETTLED_FOR_EACH = 5e-4
+SETTLED_FOR_EACH = {"normal": 1e-5, "heavy": 5e-4}  # strays can drift for long, to little effect
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,14 @@ class Estimate:
 
 def estimate(cohort: Cohort, specification: Specification) -> Estimate:
     search, previous = _Search(cohort, specification), -np.inf
+    each = SETTLED_FOR_EACH[specification.tails]
     for _ in range(MOST_ROUNDS):
         stop_if_abandoned()
         of_strays = search.weigh_strays()
         search.move_kernel()
-        for _ in range(STEPS_IN_A_ROUND):
+        for _ in range(2 if specification.heavy_tails and not specification.effects else 4):
             height = search.step() + of_strays
-        if abs(height - previous) < SETTLED_WITHIN + SETTLED_FOR_EACH * len(cohort.index):
+        if abs(height - previous) < SETTLED_WITHIN + each * len(cohort.index):
             break
         previous = height
     return search.result()
@@ -98,14 +99,17 @@ class _Search:
         point, (k, m) = self.point, self.point.mean.shape
         slopes, height = self.marginal.slopes(point, self.weights)
         self.information = np.einsum("cfcg->cfg", slopes.information)
-        # The ridge holds a class all of whose targets have become strays.
-        ridge = 1e-6 * block_diag(*np.linalg.inv(point.sigma))
-        factor = cho_factor(slopes.information.reshape(k * m, -1) + ridge)
+        factor = cho_factor(self._of_means(slopes))
         mean = point.mean + cho_solve(factor, slopes.scores.sum(0).ravel()).reshape(k, m)
         scatter, count = _pseudo_data(point.sigma, slopes.observed, slopes.expected)
         sigma = self._sigma(scatter, np.maximum(count - 1, 0))
         self.point = Point(mean, sigma, *self._effects(slopes), point.values)
         return height
+
+    def _of_means(self, slopes: Slopes) -> Array:
+        """Their precision. The ridge holds a class all of whose targets have become strays."""
+        ridge = 1e-6 * block_diag(*np.linalg.inv(self.point.sigma))
+        return np.asarray(slopes.information.reshape(ridge.shape) + ridge)
 
     def _sigma(self, scatter: Array, count: Array) -> Array:
         if self.strays is not None:  # or the normal part could close in on tied values
@@ -154,8 +158,11 @@ class _Search:
             return self.point._replace(sigma=sigma * np.exp(x[0]), values=parameters.values(x[1:]))
 
         def depth(x: Array) -> float:
-            height = self.marginal.log_likelihood(at(x), self.weights).sum()
-            each = -(height + parameters.log_prior(x[1:])) / len(self.weights)
+            slopes, height = self.marginal.slopes(at(x), self.weights)
+            height -= (
+                np.linalg.slogdet(self._of_means(slopes)).logabsdet / 2
+            )  # mu is integrated out
+            each = -(height + PRIOR_WEIGHT * parameters.log_prior(x[1:])) / len(self.weights)
             return float(each) if np.isfinite(each) else 1e6
 
         bounds = [(-5, 5), *((x - REACH / 2, x + REACH / 2) for x in parameters.centre)]

@@ -22,6 +22,7 @@ class Sample(NamedTuple):
     error: Array  # (targets,)
     of_nodes: Array  # their posterior probabilities
     log_evidence: float
+    evidence_error: float  # of that logarithm
     coverage: float  # the posterior probability of all the configurations in the sample
 
 
@@ -99,6 +100,7 @@ class Islands:
             self.error(),
             np.bincount(nodes, each, self.mover.nodes.n_nodes),
             float(self.weights[alive] @ self.log_evidence[alive]),
+            float(np.sqrt(count * self.weights.var(ddof=1))),
             float(each[kept] @ (witnesses[which] > 1)),
         )
 

@@ -37,7 +37,7 @@ def with_label_model(
     return replace(
         fit.with_rows(rows),
         draws=replace(fit.draws, variables=fit.draws.variables | variables),
-        learned=Learned(cohort.class_rates, kind(**values)),
+        learned=Learned(cohort.class_rates, kind.of(values, kind.statistics(cohort))),
     )
 
 
@@ -47,7 +47,7 @@ def estimate_label_model(cohort: Cohort, kind: type[LabelModel]) -> dict[str, fl
     parameters = Parameters(dict.fromkeys(priors, ()), tuple(priors.values()))
 
     def log_posterior(points: Array) -> Array:
-        models = (kind(**parameters.values(point)) for point in points)
+        models = (kind.of(parameters.values(point), statistics) for point in points)
         heights = [model.log_likelihood(statistics, np) for model in models]
         return np.asarray(heights + parameters.log_prior(points))
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 MOST_DRAWS = 2048
 MOST_DRAWN_CELLS = 10_000_000
 
-# A subject is enumerated if that is about this much work, which is what sampling it would be.
+# A subject is enumerated if that is about as much work as sampling it, or for a tiny effort less.
 MOST_NANOSECONDS = 1e9
 USUAL_NODES = 128
 
@@ -121,7 +121,7 @@ class Mixed(Predictive):
         k, q = self.mean.shape[2], self.model.loadings.shape[-1] - self.model.hidden + 1
         states = (k + (self.strays is not None)) ** n * (40 + min(n, k) * q**2 / 2 + q**3 / 4)
         work = (states + k * 2**n * self.nanoseconds_per_class(n)) * min(self.n_nodes, USUAL_NODES)
-        return bool(n == 1 or work <= MOST_NANOSECONDS * min(effort, 1))
+        return bool(n == 1 or work <= MOST_NANOSECONDS * min(50 * effort, 1))
 
     def nanoseconds_per_class(self, n: int) -> float:
         """Roughly, to integrate one class's effect."""

@@ -45,7 +45,9 @@ def graph_around(
 
     if specification.is_conjugate:
         specification = replace(specification, covariance_prior=found.prior)
-    return mixed_model(cohort, specification, found.tame, found.strays, collapse=collapse)
+    return mixed_model(
+        cohort, specification, found.tame, found.point, found.strays, collapse=collapse
+    )
 
 
 def _at_estimate(

@@ -280,7 +280,7 @@ def sweep(
     slots: Array, nodes: Array, labels: Array, strays: Array, order: Array, power: float,
     rng: np.random.Generator,
 ) -> Array:  # fmt: skip
-    """As `gibbs.sweep`, by Metropolis steps that propose from the base, which often costs nothing."""
+    """As `gibbs.sweep`, by Metropolis steps. They propose from the base, so most cost nothing."""
     x, (n, k), tails = subject.features, log_base.shape, len(subject.doubts) > 0
     chances = np.zeros((n, k + 1))
     for i, c in np.ndindex(n if len(order) else 0, k):

@@ -44,10 +44,8 @@ class Posterior:
     @staticmethod
     def of_draws(nodes: Predictive) -> "Posterior":
         """For draws in a random order: nested rungs, each with four times as many as the last."""
-        ends = nodes.n_nodes // 4 ** np.arange(3, -1, -1)
-        rungs = np.searchsorted(
-            ends[ends >= min(FEWEST_DRAWS, ends[-1])], np.arange(ends[-1]), "right"
-        )
+        ends = nodes.n_nodes // 4 ** np.arange(4, -1, -1)
+        rungs = np.searchsorted(ends[ends >= min(8, ends[-1])], np.arange(ends[-1]), "right")
         return Posterior(nodes, rungs, 0, sampled=True, tolerance=4e-3)
 
     @staticmethod

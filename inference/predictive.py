@@ -57,6 +57,10 @@ class Predictive(ABC):
     def far(self, features: Array) -> Array:
         """Whether no class explains each of (subjects, targets), at the first node."""
 
+    def cells_each(self, n: int) -> int:
+        """The memory that `log_densities` takes for each node and subject, beyond its result."""
+        return int(max(2 << n, 2 * n * self.mean.shape[-1]))
+
     def can_enumerate(self, n: int, effort: float) -> bool:
         return bool(self.mean.shape[2] ** n <= MOST_CONFIGURATIONS)
 
@@ -85,7 +89,7 @@ class Separable(Predictive):
     whitener: Array  # (subjects, nodes, classes, features, features), lower triangular
 
     @abstractmethod
-    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
         """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
 
     @abstractmethod
@@ -103,14 +107,14 @@ class Separable(Predictive):
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
-        gram = self.gram(targets.features[batch.rows])
+        features = targets.features[batch.rows]
         if isinstance(self.kernel, DistanceKernel):
             psi, valid = self.correlations(targets, batch)
-            by_subset = self.subset_densities(gram, psi)
+            by_subset = self.by_subset(features, psi)
             by_subset[:, :, ~np.broadcast_to(valid, by_subset.shape[2:])] = -np.inf
         else:
-            by_subset = self.subset_densities(gram, None)
-        subsets = class_subsets(len(gram), gram.shape[2])
+            by_subset = self.by_subset(features, None)
+        subsets = class_subsets(features.shape[1], by_subset.shape[1])
         total = pick(by_subset[:, 0], subsets[0], like=by_subset)
         for c in range(1, len(subsets)):
             total += pick(by_subset[:, c], subsets[c], like=by_subset)
@@ -221,8 +225,9 @@ class Student(Separable):
         gammas = log_multigamma((v + s) / 2, m)
         return np.asarray(gammas - gammas[0] + s * (self.log_det_whitener - m / 2 * np.log(np.pi)))
 
-    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
-        n, m, sizes = len(gram), self.mean.shape[-1], subset_sizes(len(gram))
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
+        (_, n, m), gram = features.shape, self.gram(features)
+        sizes = subset_sizes(n)
         s, v = np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
         a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
         by_size = self.size_terms(n)
@@ -263,8 +268,8 @@ class Normal(Separable):
         m = self.mean.shape[-1]
         return np.asarray(m * fdtri(m, DOF_OF_A_DRAW, 1 - FAR_PROBABILITY))
 
-    def subset_densities(self, gram: Array, psi: Array | None) -> Array:
-        n, m = len(gram), self.mean.shape[-1]
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
+        (_, n, m), gram = features.shape, self.gram(features)
         log_det, squares = log_minors_and_traces(self.compound(n) if psi is None else psi, gram)
         each = self.log_det_whitener - m / 2 * np.log(2 * np.pi)
         return np.asarray(subset_sizes(n)[:, None, None, None] * each - (m * log_det + squares) / 2)

@@ -15,6 +15,7 @@ from .tempering import temper
 MOST_WITHOUT_SEARCH = 50
 MOST_FROM_PRIOR = 150
 ISLANDS = 8
+ROUGH_BELOW = 0.1  # of effort
 
 WANTED_ERROR = 0.004
 WANTED_MEAN_ERROR = 0.014
@@ -33,7 +34,8 @@ def sample_configurations(mover: Mover, effort: float = 1.0) -> Sample:
         islands.add(*temper(mover, mover.prior, ISLANDS, each))
         if not searches or _found_all(islands, searches[0], size):
             return _from_prior(islands, each, round(0.7 * particles / each), effort)
-    return _from_modes([*searches, _search(mover, scale)], size, 2 + int(2.5 * scale), effort)
+    rounds = 1 if effort < ROUGH_BELOW else 2 + int(2.5 * scale)
+    return _from_modes([*searches, _search(mover, scale)], size, rounds, effort)
 
 
 def _search(mover: Mover, scale: float) -> Modes:

@@ -9,15 +9,16 @@ from ..models.conjugate import Conjugate
 from ..models.kernels import Kernel
 from ..models.lkj import LKJ
 from ..models.notation import as_kernel
+from ..models.shrinkage import Shrunk
 
-_PRIORS: dict[str, type[Any]] = {"Conjugate": Conjugate, "LKJ": LKJ}
+_PRIORS: dict[str, type[Any]] = {"Conjugate": Conjugate, "LKJ": LKJ, "Shrunk": Shrunk}
 
 
 def to_data(value: Any) -> Any:
     """For `json.dumps`: what stands for a value that JSON does not know."""
     if isinstance(value, Kernel):
         return {"type": "kernel", "text": str(value)}
-    if isinstance(value, Conjugate | LKJ) and type(value).__name__ in _PRIORS:
+    if isinstance(value, Conjugate | LKJ | Shrunk) and type(value).__name__ in _PRIORS:
         return {"type": type(value).__name__, **asdict(value)}
     if hasattr(value, "__array__") or isinstance(value, range):
         return np.asarray(value).tolist()

@@ -8,14 +8,16 @@ import numpy as np
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
+from ..models.kernels import DistanceKernel
 from ..models.specification import check_sizes
 from .configurations import Configurations, Source
+from .imputing import MOST_SUBSETS, Imputing
 from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
 from .learned_prior import Learned
-from .mixed import Mixed
+from .mixed import Mixed, affordable_draws
 from .posterior import Posterior
-from .predictive import Separable
+from .predictive import Separable, Student
 
 if TYPE_CHECKING:
     from .islands import Sample
@@ -43,18 +45,32 @@ class Solver(Source):
     seed: int
     effort: float = 1.0
 
-    @cached_property
-    def for_missing_values(self) -> Source:
-        """The closed form needs whole rows, so missing values are integrated at draws from it."""
-        nodes = self.posterior.rung(-1, np.arange(0))
+    def for_missing_values(self, n: int) -> Source:
+        nodes = self.posterior.nodes
         if not isinstance(nodes, Separable):
             return self
-        drawn = Mixed.drawn_from(nodes, np.random.default_rng([self.seed, 2]))
+        small = isinstance(nodes, Student) and len(self.prior.classes) << n <= MOST_SUBSETS
+        return self._imputing if small else self._at_draws
+
+    @cached_property
+    def _imputing(self) -> "Solver":
+        nodes, rng = self.posterior.rung(-1, np.arange(0)), np.random.default_rng([self.seed, 2])
+        assert isinstance(nodes, Student)
+        drawn = Imputing.drawn_from(nodes, affordable_draws(*nodes.mean.shape[2:]), rng)
         return replace(self, posterior=Posterior.of_draws(drawn))
 
-    def check(self, subjects: Array) -> None:
+    @cached_property
+    def _at_draws(self) -> "Solver":
+        """Given mu and Sigma a subject is normal, so its missing values can just be left out."""
+        nodes, rng = self.posterior.rung(-1, np.arange(0)), np.random.default_rng([self.seed, 2])
+        assert isinstance(nodes, Separable)
+        return replace(self, posterior=Posterior.of_draws(Mixed.drawn_from(nodes, rng)))
+
+    def check(self, batch: Batch) -> None:
         nodes = self.posterior.nodes
-        check_sizes(self.targets, nodes.kernel, dense=isinstance(nodes, Mixed), among=subjects)
+        if isinstance(nodes.kernel, DistanceKernel):
+            dense = isinstance(nodes, Mixed)
+            check_sizes(self.targets, nodes.kernel, dense=dense, among=batch.groups)
 
     def can_enumerate(self, n: int) -> bool:
         return self.posterior.nodes.can_enumerate(n, self.effort)
@@ -86,7 +102,8 @@ class Solver(Source):
         evidence = np.array([sample.log_evidence + mover.log_total])
         arrays = sample.weights[None], sample.marginals[None], error[None], evidence
         leaders = partial(self._leaders, batch, sample) if sample.coverage < 0.8 else None
-        return Configurations(batch, sample.labels, False, *arrays, sample.coverage, leaders)
+        others = sample.coverage, leaders, sample.evidence_error
+        return Configurations(batch, sample.labels, False, *arrays, *others)
 
     def _leaders(self, batch: Batch, sample: "Sample") -> tuple[Array, Array]:
         from .leaders import leading_configurations

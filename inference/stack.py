@@ -6,7 +6,6 @@ user's, then count for the variants that found them probable, as Bayes's rule re
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
@@ -19,11 +18,7 @@ from .label_prior import LabelPrior
 from .solver import Belief
 
 MOST_KEPT = 1 << 13  # of an enumerated variant's configurations, where another is sampled
-
-# How probable a variant found the user's knowledge is read from its sample, if this many of the
-# draws agree with it. Otherwise it is a ratio of evidences, whose logarithm has about this error.
-FEWEST_AGREEING = 50
-EVIDENCE_ERROR = 1.0
+EFFECTIVE_DRAWS = 100  # that any sample of configurations is taken to be worth
 
 
 @dataclass(frozen=True)
@@ -39,8 +34,9 @@ class Stack:
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source:
         usual = LabelPrior(prior.classes, np.log(self.rates)[None])
+        shares = list(zip(self.variants, effort * self.weights, strict=True))
         given, plain = (
-            [variant.source(targets, each, seed, effort) for variant in self.variants]
+            [variant.source(targets, each, seed, share) for variant, share in shares]
             for each in (prior, usual)
         )
         return _Mixture(targets, prior, given, plain, np.log(self.weights))
@@ -54,9 +50,10 @@ class _Mixture(Source):
     plain: Sequence[Source]  # without them
     log_weights: Array
 
-    @cached_property
-    def for_missing_values(self) -> Source:
-        given, plain = ([s.for_missing_values for s in each] for each in (self.given, self.plain))
+    def for_missing_values(self, n: int) -> Source:
+        given, plain = (
+            [s.for_missing_values(n) for s in each] for each in (self.given, self.plain)
+        )
         return replace(self, given=given, plain=plain)
 
     def can_enumerate(self, n: int) -> bool:
@@ -103,17 +100,18 @@ class _Mixture(Source):
     ) -> tuple[Array, float]:
         """The log of how probable a variant found the user's knowledge, and that one's error."""
         by_evidence = given.log_evidence - plain.log_evidence
-        if plain.exact or not (given.error.any() or plain.error.any()):
+        error = float(np.hypot(given.evidence_error, plain.evidence_error))
+        if error == 0:
             return by_evidence, 0.0
+        # Knowledge that much of the plain sample agrees with is weighed better by that sample.
         heights = ratios[0][np.arange(ratios.shape[1]), plain.labels].sum(1)
         heights += self.prior.of_function(plain.labels)
         first, second = (log_sum_exp(np.log(plain.weights[0]) + p * heights) for p in (1, 2))
-        agreeing = (
-            0 if first == -np.inf else np.exp(2 * first - second) / plain.error.max() ** 2 / 4
-        )
-        if agreeing < FEWEST_AGREEING:
-            return by_evidence, EVIDENCE_ERROR
-        return first, float(agreeing**-0.5)
+        if first > -np.inf:
+            by_sample = np.sqrt(abs(np.expm1(second - 2 * first)) / EFFECTIVE_DRAWS)
+            if by_sample < min(error, 0.3):
+                return first, float(by_sample)
+        return by_evidence, error
 
 
 def _abridged(part: Configurations) -> Configurations:

@@ -21,10 +21,16 @@ from .variants import PLAIN, Fitter, Variant, variants_for
 
 FOLDS = 5
 MOST_TARGETS = 12_000  # a larger table is weighed on a sample of its subjects
-EFFORT = 0.02  # for a sampled subject: its Monte Carlo error averages out over the others
+EFFORT = 0.002  # for a sampled subject: its Monte Carlo error averages out over the others
 
 LEAST_WEIGHT = 0.02
-PSEUDO_TARGETS = 0.5  # for each variant, which keeps the weights of a small table from extremes
+
+# The weights of a small table are noisy, so each variant starts with some pseudo-targets in its
+# favour. The paper's model has more, and loses them as its total log loss falls behind the best.
+PSEUDO_TARGETS = 0.1
+FOR_THE_PAPER = 10.0
+FADING_OVER = 4.0
+
 SMALLEST_PROBABILITY = 1e-6
 
 # Once this many targets are held out, a variant that has earned no weight is not tried further.
@@ -55,7 +61,11 @@ def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
         warnings.filterwarnings("ignore", module="sklearn")  # of clusters that are not perfect
         whole.posterior(PLAIN)  # what this cannot fit, nothing can
         entries = [Entry(variant) for variant in variants_for(whole)]
-        _hold_out(_sample_of(cohort, seed), entries, seed)
+        sample = _sample_of(cohort, seed)
+        for entry in entries:
+            if len(sample.index) * cohort.n_features**3 > entry.variant.most_work:
+                entry.remark = "Not tried: too slow with this many features."
+        _hold_out(sample, entries, seed)
         models = {}
         while pending := [e for e in _weigh(entries, prune=True) if e.variant.name not in models]:
             for entry in pending:
@@ -141,7 +151,7 @@ def _drop_hopeless(entries: list[Entry], count: int) -> None:
 
 
 def _calibrated(densities: Array, log_rates: Array, labels: Array) -> tuple[float, Array]:
-    """The power of the densities with the least log loss, and the labels' probabilities under it."""
+    """The power of the densities with the least log loss, and the labels' probabilities at it."""
 
     def own(log_power: float) -> Array:
         heights = np.exp(log_power) * densities + log_rates
@@ -149,10 +159,10 @@ def _calibrated(densities: Array, log_rates: Array, labels: Array) -> tuple[floa
         return np.asarray(found.clip(SMALLEST_PROBABILITY))
 
     def loss(log_power: float) -> float:
-        return float(-np.log(own(log_power)).sum() + log_power**2 / 2)
+        return float(-np.log(own(log_power)).sum() + log_power**2 * (2 if log_power > 0 else 0.5))
 
-    # Never sharper than the model: a few held-out targets without an error prove no certainty.
-    best = minimize_scalar(loss, bounds=(-7, 0), method="bounded", options={"xatol": 1e-3}).x
+    # Hardly sharper than the model: a few held-out targets without an error prove no certainty.
+    best = minimize_scalar(loss, bounds=(-7, 1), method="bounded", options={"xatol": 1e-3}).x
     return float(np.exp(best)), own(best)
 
 
@@ -163,8 +173,13 @@ def _weigh(entries: list[Entry], *, prune: bool) -> list[Entry]:
         entry.weight = 0.0
     while True:
         own, weights = np.array([entry.own for entry in running]), np.ones(len(running))
+        totals, favoured = np.log(own).sum(1), [entry.variant.is_the_papers for entry in running]
+        pseudo = (
+            PSEUDO_TARGETS
+            + FOR_THE_PAPER * np.exp((totals - totals.max()) / FADING_OVER) * favoured
+        )
         for _ in range(300):  # expectation-maximisation
-            weights = weights * (own @ (1 / (weights @ own))) + PSEUDO_TARGETS
+            weights = weights * (own @ (1 / (weights @ own))) + pseudo
             weights /= weights.sum()
         # The first always stays: it is never sampled, so it never gives a probability of 0.
         least = 1 + int(weights[1:].argmin()) if len(running) > 1 else 0

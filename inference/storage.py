@@ -2,7 +2,7 @@
 
 import io
 import json
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,30 +11,31 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from ..data.arrays import Array
 from ..data.columns import Columns
 from ..data.errors import InputError
 from ..data.writing import replacing
+from .auto import AutoClassifier
 from .classifier import JointClassifier
-from .posterior import Posterior
-from .predictive import Normal, Student
+from .estimator import Estimator
+from .packing import pack, unpack
 from .record import Loaded
 from .settings import from_data, to_data
-from .solver import Belief
-from .trained import Trained
+from .stack import Stack
+from .trained import Predictor, Trained
 
 if TYPE_CHECKING:
     import xarray as xr
 
-FORMAT = 1
-
-_PREDICTIVES: dict[str, Any] = {"student": Student, "normal": Normal}
-_NODE_DIMS = ("node", "class", "feature", "other_feature")
+FORMAT = 2
 
 
-def save(model: JointClassifier, path: Path) -> None:
+def save(model: Estimator, path: Path) -> None:
     import xarray as xr
 
-    trained, posterior = model.trained_, model.trained_.predictor.posterior
+    trained: Any = model.trained_
+    if not all(isinstance(name, str | int | float) for name in trained.classes.tolist()):
+        raise InputError("Only a model whose labels are text or numbers can be saved.")
     settings = {
         "parameters": model.get_params(deep=False),
         "columns": asdict(trained.columns),
@@ -42,31 +43,31 @@ def save(model: JointClassifier, path: Path) -> None:
         "class_counts": trained.class_counts,
         "n_subjects": trained.n_subjects,
         "seed": trained.seed,
-        "kernel": posterior.nodes.kernel,
-        "predictive": type(posterior.nodes).__name__.lower(),
-        "ladder": [posterior.first_wide, posterior.sampled, posterior.tolerance],
         "summary": model.summary_.to_dict("split"),
     }
-    if not all(isinstance(name, str | int | float) for name in trained.classes.tolist()):
-        raise InputError("Only a model whose labels are text or numbers can be saved.")
-    groups = {name: group.to_dataset() for name, group in model.idata_.children.items()}
-    numbered = np.arange(trained.n_subjects)  # so that the file can be shared
-    groups["log_likelihood"] = groups["log_likelihood"].assign_coords(subject=numbered)
-    groups["criteria"] = model.record_.criteria
-    groups["prediction"] = _nodes_dataset(posterior)
+    if isinstance(model, JointClassifier):
+        groups = {name: group.to_dataset() for name, group in model.idata_.children.items()}
+        numbered = np.arange(trained.n_subjects)  # so that the file can be shared
+        groups["log_likelihood"] = groups["log_likelihood"].assign_coords(subject=numbered)
+        own, arrays = pack(trained.predictor)
+        groups |= {"criteria": model.record_.criteria, "prediction": _dataset(arrays)}
+    else:
+        variants, packed = zip(*map(pack, trained.predictor.variants), strict=True)
+        groups = {f"variant_{number}": _dataset(arrays) for number, arrays in enumerate(packed)}
+        own = {"variants": variants, "weights": trained.predictor.weights}
     groups["/"] = xr.Dataset(
         attrs={
             "cotarget_format": FORMAT,
             "cotarget_version": version("cotarget"),
-            "settings": json.dumps(settings, default=to_data),
+            "settings": json.dumps(settings | own, default=to_data),
         }
     )
     with replacing(path) as draft:
         xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf")
 
 
-def load(path: str | Path) -> JointClassifier:
-    """A model that `JointClassifier.save` or `cotarget fit` wrote."""
+def load(path: str | Path) -> JointClassifier | AutoClassifier:
+    """A model that `save` or `cotarget fit` wrote."""
     try:
         content = Path(path).expanduser().read_bytes()
     except OSError as error:
@@ -81,8 +82,13 @@ def load(path: str | Path) -> JointClassifier:
                     f"format {FORMAT}. Upgrade cotarget."
                 )
             settings = json.loads(file.attrs["settings"], object_hook=from_data)
-            arrays = {name: variable[()] for name, variable in file["prediction"].items()}
-        return _restore(settings, arrays, Loaded(content))
+            trained = _trained(settings, _predictor(settings, file))
+        summary = pd.DataFrame(**settings["summary"])
+        if "variants" in settings:
+            auto = AutoClassifier(**settings["parameters"])
+            return auto.restore(trained, summary.rename_axis("variant"))
+        model = JointClassifier(**settings["parameters"])
+        return model.restore(trained, summary.rename_axis("parameter"), Loaded(content))
     except InputError:
         raise
     except (OSError, KeyError, TypeError, ValueError, RuntimeError):
@@ -92,41 +98,40 @@ def load(path: str | Path) -> JointClassifier:
         ) from None
 
 
-def _nodes_dataset(posterior: Posterior) -> "xr.Dataset":
+def _dataset(arrays: dict[str, Array]) -> "xr.Dataset":
     import xarray as xr
 
-    nodes = posterior.nodes
-    variables: dict[str, Any] = {"rung": (_NODE_DIMS[:1], posterior.rung_of_node)}
-    for name in _array_fields(type(nodes)):
-        array = getattr(nodes, name)[0]
-        variables[name] = (_NODE_DIMS[: array.ndim], array)
-    for name, value in nodes.values.items():
-        variables[f"kernel_{name}"] = (("node", *nodes.kernel.dims(name)), value)
-    dataset = xr.Dataset(variables)
+    # Arrays of one group share a dimension where they agree on its place and length.
+    dataset = xr.Dataset(
+        {
+            name: ([f"axis{axis}_{length}" for axis, length in enumerate(array.shape)], array)
+            for name, array in arrays.items()
+        }
+    )
     for variable in dataset.variables.values():
         variable.encoding["fletcher32"] = True  # a damaged number must not pass as a result
     return dataset
 
 
-def _restore(settings: dict[str, Any], arrays: dict[str, Any], record: Loaded) -> JointClassifier:
-    kernel, kind = settings["kernel"], _PREDICTIVES[settings["predictive"]]
-    nodes = kind(
-        kernel=kernel,
-        values={name: arrays[f"kernel_{name}"] for name in kernel.free},
-        **{name: arrays[name][None] for name in _array_fields(kind)},
-    )
+def _predictor(settings: dict[str, Any], file: Any) -> Predictor:
+    rates = np.array(settings["class_counts"]) / sum(settings["class_counts"])
+
+    def read(own: dict[str, Any], group: str) -> Any:
+        return unpack(own, {name: variable[()] for name, variable in file[group].items()}, rates)
+
+    if "variants" not in settings:
+        return read(settings, "prediction")  # type: ignore[no-any-return]
+    variants = (read(own, f"variant_{number}") for number, own in enumerate(settings["variants"]))
+    return Stack(tuple(variants), np.array(settings["weights"]), rates)
+
+
+def _trained(settings: dict[str, Any], predictor: Predictor) -> Trained:
     columns = settings["columns"]
-    trained = Trained(
+    return Trained(
         Columns(columns["subject"], *(tuple(columns[k]) for k in ("features", "log", "coords"))),
         pd.Index(settings["classes"]),
         np.array(settings["class_counts"]),
         settings["n_subjects"],
-        Belief(Posterior(nodes, arrays["rung"], *settings["ladder"])),
+        predictor,
         settings["seed"],
     )
-    summary = pd.DataFrame(**settings["summary"]).rename_axis("parameter")
-    return JointClassifier(**settings["parameters"]).restore(trained, summary, record)
-
-
-def _array_fields(kind: Any) -> list[str]:
-    return [field.name for field in fields(kind) if field.name not in ("kernel", "values")]

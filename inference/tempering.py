@@ -1,7 +1,6 @@
 """Sequential Monte Carlo from a simple distribution to a subject's posterior."""
 
 import numpy as np
-from scipy.optimize import brentq
 
 from ..data.arrays import Array, log_sum_exp
 from .particles import Mover, Particles, Product
@@ -45,15 +44,17 @@ def systematic(weights: Array, count: int, rng: np.random.Generator) -> Array:
 
 
 def _longest_step(log_gains: Array, remaining: float) -> float:
-    log_gains = log_gains - log_gains.max(1, keepdims=True)
-
-    def spare_share(log_step: float) -> float:
-        weights = np.exp(np.exp(log_step) * log_gains)
-        return float((weights.mean(1) ** 2 / (weights**2).mean(1)).mean() - KEPT_SHARE)
-
-    if spare_share(np.log(remaining)) >= 0:
-        return remaining
-    return min(remaining, float(np.exp(brentq(spare_share, -60, np.log(remaining), xtol=0.02))))
+    """That keeps enough effective particles: on a coarse grid of logarithms, then on a fine one."""
+    log_gains, top = log_gains - log_gains.max(1, keepdims=True), np.log(remaining)
+    for spacing in (4.0, 0.2):
+        log_steps = top - spacing * np.arange(21)
+        weights = np.exp(np.exp(log_steps)[:, None, None] * log_gains)
+        shares = (weights.sum(2) ** 2 / (weights * weights).sum(2)).sum(1) / log_gains.size
+        first = int(np.r_[shares[:-1] >= KEPT_SHARE, True].argmax())
+        if first == 0:
+            return remaining
+        top = log_steps[first - 1]
+    return float(np.exp(log_steps[first]))
 
 
 def _resample(

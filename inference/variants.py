@@ -8,7 +8,7 @@ import numpy as np
 from ..data.cohort import Cohort
 from ..models.kernels import Compound, Independent
 from ..models.label_models import label_model_for
-from ..models.shrinkage import Shrunk
+from ..models.shrinkage import Shrunk, pooled_covariance
 from ..models.specification import Specification
 from ..models.students import Students
 from .alone import Alone
@@ -23,8 +23,11 @@ from .solver import Belief
 
 PLAIN = Specification(Independent(), Shrunk())
 HEAVY = replace(PLAIN, tails="heavy")
+OWN = "each class its own covariance"
+OWN_STRENGTH = 10.0  # enough for a small class, and little beside a large one
+PAPER = Specification(Compound(), Shrunk(OWN_STRENGTH))
 JOINT = (
-    replace(PLAIN, kernel=Compound()),
+    PAPER,
     replace(PLAIN, kernel=Compound(), label_prior="counts"),
     replace(PLAIN, effects="subject"),
     replace(PLAIN, effects="subject", label_prior="counts"),
@@ -33,8 +36,11 @@ JOINT = (
     replace(HEAVY, label_prior="neighbours"),
 )
 
-# A learned prior is tried if it makes the training labels this much more probable, in the logarithm.
+# A learned prior is tried if it adds this much to the log probability of the training labels.
 LEAST_GAIN = 2.0
+
+MOST_HEAVY_WORK = 1e7
+MOST_WORK_WITH_EFFECTS = 2e8
 
 MOST_CLUSTERS = 8
 CLUSTER_DOF = 10.0
@@ -60,7 +66,8 @@ class Fitter:
         if label_prior == "rates":
             return None
         kind = label_model_for(label_prior, self.cohort)
-        return Learned(self.cohort.class_rates, kind(**estimate_label_model(self.cohort, kind)))
+        values, statistics = estimate_label_model(self.cohort, kind), kind.statistics(self.cohort)
+        return Learned(self.cohort.class_rates, kind.of(values, statistics))
 
     def belief(self, specification: Specification) -> Belief:
         return Belief(self.posterior(specification), self.learned(specification.label_prior))
@@ -75,6 +82,26 @@ class Fitter:
         normal, rate = replace(nodes.alone(), dof=np.full(k, NORMAL_DOF)), nodes.stray_rate[0, 0]
         both = Students.joined([normal, nodes.strays])
         return Alone(both, np.hstack([own + np.log1p(-rate), own + np.log(rate)]))
+
+    def logistic(self) -> Alone:
+        """One covariance, with the means that logistic regression implies for it.
+
+        For whole rows that is logistic regression; the normal density integrates missing values.
+        """
+        from sklearn.linear_model import LogisticRegression
+
+        cohort, k = self.cohort.filled(np.nanmean(self.cohort.features, 0)), self.cohort.n_classes
+        centre, unit = cohort.features.mean(0), cohort.features.std(0)
+        found = LogisticRegression(solver="newton-cholesky", tol=1e-6)
+        found.fit((cohort.features - centre) / unit, cohort.labels)
+        slopes, heights = found.coef_ / unit, found.intercept_
+        if k == 2:
+            slopes, heights = np.vstack([-slopes, slopes]) / 2, np.r_[-heights, heights] / 2
+        pooled = pooled_covariance(cohort)
+        shifts = slopes @ pooled
+        heights = heights + (shifts * slopes).sum(1) / 2 - np.log(cohort.class_rates)
+        normals = Students(centre + shifts, np.tile(pooled, (k, 1, 1)), np.full(k, NORMAL_DOF))
+        return Alone(normals, np.where(np.eye(k), heights, -np.inf))
 
     def clusters(self) -> Alone:
         """For classes that are far from normal: as many clusters as their targets can support."""
@@ -103,18 +130,19 @@ class Fitter:
 class Variant:
     name: str
     fit: Callable[[Fitter], Alone | Belief]
+    most_work: float = np.inf  # targets x features^3, past which its estimate is too slow to try
+    is_the_papers: bool = False
 
 
 ONE_AT_A_TIME = (
     Variant("one at a time", lambda fitter: fitter.alone(PLAIN)),
     Variant(
-        "one at a time, each class its own covariance",
-        lambda fitter: fitter.alone(
-            replace(PLAIN, covariance_prior=Shrunk(fitter.cohort.n_features))
-        ),
+        f"one at a time, {OWN}",
+        lambda fitter: fitter.alone(replace(PLAIN, covariance_prior=Shrunk(OWN_STRENGTH))),
     ),
-    Variant("one at a time, heavy tails", lambda fitter: fitter.alone(HEAVY)),
+    Variant("one at a time, heavy tails", lambda fitter: fitter.alone(HEAVY), MOST_HEAVY_WORK),
     Variant("one at a time, clusters within classes", Fitter.clusters),
+    Variant("one at a time, logistic regression", Fitter.logistic),
 )
 
 
@@ -133,6 +161,13 @@ def variants_for(fitter: Fitter) -> list[Variant]:
 
 
 def _joint(specification: Specification) -> Variant:
-    kernel = ["compound correlation"] if specification.kernel.free else []
-    name = ", ".join([*kernel, *specification.additions[1:]])  # all covariances are shrunk
-    return Variant(name, lambda fitter: fitter.belief(specification))
+    parts = ["compound correlation"] if specification.kernel.free else []
+    parts += [OWN] if specification.covariance_prior == Shrunk(OWN_STRENGTH) else []
+    name = ", ".join([*parts, *specification.additions[1:]])  # all covariances are shrunk
+    most = MOST_HEAVY_WORK if specification.heavy_tails else MOST_WORK_WITH_EFFECTS
+    return Variant(
+        name,
+        lambda fitter: fitter.belief(specification),
+        np.inf if specification.is_separable else most,
+        specification == PAPER,
+    )

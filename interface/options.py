@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from cotarget.data.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cotarget.inference.auto import AutoClassifier
     from cotarget.inference.classifier import JointClassifier
 
 Command = Callable[..., Any]
@@ -65,7 +67,9 @@ columns = together(
     names("--features", "Names or globs.  [default: the columns of numbers but x, y and z]"),
     names("--exclude", "Names or globs to leave out of the features."),
     names("--log", "Features to take logarithms of."),
-    names("--coords", "For a kernel of distance.  [default: x, y, z, where they exist]", "X,Y,Z"),
+    names(
+        "--coords", "For distances between targets.  [default: x, y, z, where they exist]", "X,Y,Z"
+    ),
     names("--classes", "The classes to keep; rows of others are left out."),
 )
 
@@ -81,6 +85,25 @@ sampling = together(
     click.option("--target-accept", type=float, help="Nearer 1, NUTS takes smaller steps."),
     click.option("--seed", default=0, show_default=True, type=click.IntRange(0)),
 )
+
+richer = together(
+    click.option("--shrink", is_flag=True, help="Shrink the class covariances together."),
+    click.option(
+        "--effects",
+        type=click.Choice(["subject", "class", "both"]),
+        help="What moves targets together: the whole subject's, or one class's in a subject.",
+    ),
+    click.option("--tails", type=click.Choice(["normal", "heavy"]), help="heavy resists outliers."),
+    click.option(
+        "--label-prior",
+        type=click.Choice(["rates", "counts", "neighbours"]),
+        help="What is learned of configurations.  [default: rates]",
+    ),
+    click.option("--auto", is_flag=True, help="Stack variants by their held-out log loss."),
+)
+COLUMNS = ("subject", "features", "exclude", "log", "coords", "classes")
+OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior", "paper")
+OF_NUTS = ("draws", "tune", "target_accept")
 
 positive = click.option("--positive", metavar="CLASS", help="The class that is to be detected.")
 
@@ -120,14 +143,30 @@ def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassif
     from cotarget.models.notation import as_kernel
 
     Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
-    shared = ["subject", "features", "exclude", "log", "coords", "classes"]
-    shared += ["draws", "tune", "target_accept"]
-    return JointClassifier(
-        **{name: given[name] for name in shared},
+    model = JointClassifier(
+        **{name: given[name] for name in (*COLUMNS, *OF_NUTS)},
         kernel=as_kernel(kernel),
         method=method,
+        covariance_prior="shrunk" if given["shrink"] else None,
+        effects=given["effects"],
+        tails=given["tails"] or "normal",
+        label_prior=given["label_prior"] or "rates",
         random_state=given["seed"],
     )
+    model.specification()  # so that options which do not go together are refused before any work
+    return model
+
+
+def auto_classifier(given: dict[str, Any]) -> "AutoClassifier":
+    from cotarget.inference.auto import AutoClassifier
+
+    return AutoClassifier(**{name: given[name] for name in COLUMNS}, random_state=given["seed"])
+
+
+def typed_for_one_model() -> list[str]:
+    """The options on the command line that state a model, which --auto does without."""
+    source, typed = click.get_current_context().get_parameter_source, ParameterSource.COMMANDLINE
+    return [f"--{n.replace('_', '-')}" for n in (*OF_ONE_MODEL, *OF_NUTS) if source(n) == typed]
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

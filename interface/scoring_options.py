@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from cotarget.models.kernels import Kernel
 
 METHODS = click.Choice(["auto", *options.METHODS.choices], case_sensitive=False)
-AUTO_HELP = "auto is quadrature where it applies, and else NUTS."
+AUTO_HELP = "auto is quadrature where it applies; else NUTS or, to cross-validate, the estimate."
 
 
 def listed(kind: Any) -> dict[str, Any]:

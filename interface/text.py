@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.columns import fold
+from cotarget.inference.auto import AutoClassifier
 from cotarget.inference.classifier import JointClassifier
 from cotarget.models.specification import METHODS
 
@@ -32,32 +33,53 @@ def some(names: Iterable[object], most: int = 30) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
 
 
-def describe_fit(model: JointClassifier, available: Iterable[object], label: str) -> str:
-    """What a fit used, and its posterior."""
+def describe_fit(
+    model: JointClassifier | AutoClassifier, available: Iterable[object], label: str
+) -> str:
+    """What a fit used, and its posterior or its weights."""
     trained = model.trained_
     columns, counts = trained.columns, zip(trained.classes, trained.class_counts, strict=True)
     used = {fold(name) for name in (columns.subject, label, *columns.features, *columns.coords)}
-    head = fields(
-        {
-            "Subjects": f"{trained.n_subjects}, with {trained.class_counts.sum()} targets",
-            "Classes": some(f"{name} ({count})" for name, count in counts),
-            "Features": some(f"log {n}" if n in columns.log else n for n in columns.features),
-            "Coordinates": some(columns.coords),
-            "Not used": some(name for name in available if fold(name) not in used),
-            "Model": f"{model.specification().kernel} kernel, by {METHODS[model.method].title}",
-        }
-    )
+    facts = {
+        "Subjects": f"{trained.n_subjects}, with {trained.class_counts.sum()} targets",
+        "Classes": some(f"{name} ({count})" for name, count in counts),
+        "Features": some(columns.titles),
+        "Coordinates": some(columns.coords),
+        "Not used": some(name for name in available if fold(name) not in used),
+    }
+    if isinstance(model, AutoClassifier):
+        return "\n\n".join([fields(facts), _variants(model.summary_), paragraph(model.describe())])
+    assumed = model.specification()
+    parts = [f"{assumed.kernel} kernel", *assumed.additions, f"by {METHODS[model.method].title}"]
+    head = fields(facts | {"Model": ", ".join(parts)})
     mu = model.idata_["posterior"]["mu"].to_numpy()
     cells = np.vectorize("{:.4g} ({:.2g})".format)(mu.mean((0, 1)), mu.std((0, 1)))
     means = pd.DataFrame(cells.T, list(columns.features), trained.classes)
     parts = [head, f"Class means (posterior sd)\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
     if len(model.summary_):
-        parts.insert(1, "Correlation\n" + describe_parameters(model.summary_))
+        parts.insert(
+            1,
+            ("Parameters" if assumed.additions else "Correlation")
+            + "\n"
+            + describe_parameters(model.summary_),
+        )
     return "\n\n".join(parts)
 
 
 def describe_parameters(summary: pd.DataFrame) -> str:
     formats = {"ess": "{:.0f}", "r_hat": "{:.3f}"}
-    shown = {name: summary[name].map(formats.get(str(name), "{:.4g}").format) for name in summary}
-    table = pd.DataFrame(shown).rename_axis(None)
+    shown = {
+        name: summary[name].map(formats.get(str(name), "{:.4g}").format, na_action="ignore")
+        for name in summary
+    }
+    table = pd.DataFrame(shown).fillna("").rename_axis(None)
     return (table if "sd" in table else table.set_axis(["estimate"], axis=1)).to_string()
+
+
+def _variants(summary: pd.DataFrame) -> str:
+    lines = ["weight  log loss  variant"]
+    for name, row in summary.iterrows():
+        scores = f"{row['weight']:6.2f}  {row['log_loss']:8.3f}  ".replace("nan", "   ")
+        text = f"{name}. {row['remark']}" if row["remark"] else str(name)
+        lines.append(textwrap.fill(text, WIDTH, initial_indent=scores, subsequent_indent=" " * 18))
+    return "\n".join(lines)

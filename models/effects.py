@@ -11,7 +11,7 @@ import numpy as np
 from ..data.arrays import Array
 from ..data.cohort import Cohort
 from .kernels import Values
-from .shrinkage import pooled_target
+from .shrinkage import pooled_covariance
 
 # T and B are inverse Wishart, with this share of the pooled covariance as their mean, and with the
 # weight of this many subjects.
@@ -31,8 +31,7 @@ class Point(NamedTuple):
 
 def effect_target(cohort: Cohort) -> Array:
     """The prior mean of T and of B."""
-    counts = cohort.class_counts - 1
-    return EFFECT_SHARE * pooled_target(cohort.class_covariances * counts[:, None, None], counts)
+    return EFFECT_SHARE * pooled_covariance(cohort)
 
 
 def root_of(covariances: Array) -> Array:

@@ -134,7 +134,9 @@ def inverse_wishart(name: str, delta: float, root: Array, *, has_scale: bool = T
         squares = pm.ChiSquared(f"{name}_squares", pm.Data(f"{name}_dof", dof), shape=dof.shape)
     else:  # the paper's delta makes the last one a chi-square of 0 degrees: improper
         squares = pm.HalfFlat(f"{name}_squares", shape=dof.shape)
-        pm.Potential("wishart", ((dof / 2 - 1) * pt.log(squares) - has_scale * squares / 2).sum())
+        pm.Potential(
+            "wishart", ((dof / 2 - 1) * pt.log(squares) - float(has_scale) * squares / 2).sum()
+        )
     bartlett = pt.sqrt(squares)[:, :, None] * np.eye(m)
     if m > 1:
         row, column = np.tril_indices(m, -1)

@@ -5,15 +5,16 @@ The formulas serve NumPy and PyTensor.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 
 from ..data.arrays import Array, Tensor
 from ..data.cohort import Cohort
+from .kernels import Values
 from .priors import LogNormal, Prior, Uniform
 from .trees import spanning_trees
 
@@ -29,7 +30,7 @@ class Edges(NamedTuple):
 
 @dataclass(frozen=True)
 class LabelModel:
-    """The paper's prior, which ties nothing. The fields of a subclass are its parameters."""
+    """The paper's prior, which ties nothing."""
 
     @staticmethod
     def priors(statistics: Statistics) -> dict[str, Prior]:
@@ -39,6 +40,12 @@ class LabelModel:
     def statistics(cohort: Cohort) -> Statistics:
         """What `log_likelihood` needs of the labels."""
         return {}
+
+    @classmethod
+    def of(cls, values: Values, statistics: Statistics) -> Self:
+        """At values of the parameters. Any other field is the statistic of its name."""
+        given = {**statistics, **values}
+        return cls(**{field.name: given[field.name] for field in fields(cls)})
 
     def log_likelihood(self, statistics: Statistics, xp: ModuleType) -> Tensor:
         """Of the training labels, beyond that of the rates."""
@@ -60,6 +67,7 @@ class CountModel(LabelModel, ABC):
         seen = [np.bincount(own, minlength=len(sizes)) for own in cohort.block_sizes.T]
         return {
             "rates": cohort.class_rates,
+            "slopes": digamma(cohort.class_counts / cohort.n_subjects + 1),
             "counts": np.arange(len(sizes), dtype=float),
             "subjects_by_size": sizes,
             "subjects_by_count": np.array(seen, dtype=float),
@@ -94,19 +102,24 @@ class Clustered(CountModel):
 
 @dataclass(frozen=True)
 class Even(CountModel):
-    """The multinomial probability of the class counts, raised to the power 1 + evenness."""
+    """A class with k targets has the factor (exp(slope k) / k!)^evenness (Conway and Maxwell).
+
+    The slopes put each factor's peak at the class's mean count, which leaves the rates as they are.
+    """
 
     evenness: Tensor
+    slopes: Tensor
 
     @staticmethod
     def priors(statistics: Statistics) -> dict[str, Prior]:
         return {"evenness": LogNormal(0, 1.5)}
 
     def by_count(self, rates: Tensor, counts: Tensor, xp: ModuleType) -> Tensor:
-        return self.evenness * _log_poisson(rates, counts, xp)
+        return self.evenness * (counts * self.slopes[:, None] - _log_factorials(counts, xp))
 
     def log_totals(self, rates: Tensor, counts: Tensor, xp: ModuleType) -> Tensor:
-        terms = (1 + self.evenness) * _log_poisson(rates, counts, xp)
+        terms = counts * xp.log(rates)[:, None] - _log_factorials(counts, xp)
+        terms = terms + self.by_count(rates, counts, xp)
         rest = (counts[:, None] - counts).astype("int64")
         total = terms[0]
         for c in range(1, len(rates) if xp is np else rates.type.shape[0]):  # convolutions
@@ -167,10 +180,6 @@ def label_model_for(name: str, cohort: Cohort) -> type[LabelModel]:
     expected = np.outer(cohort.block_sizes.sum(1), cohort.class_rates)
     pearson = ((cohort.block_sizes - expected) ** 2 / expected).sum()
     return Clustered if pearson >= (cohort.n_subjects - 1) * (cohort.n_classes - 1) else Even
-
-
-def _log_poisson(rates: Tensor, counts: Tensor, xp: ModuleType) -> Tensor:
-    return counts * xp.log(rates)[:, None] - _log_factorials(counts, xp)
 
 
 def _log_factorials(counts: Tensor, xp: ModuleType) -> Tensor:

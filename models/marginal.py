@@ -8,7 +8,6 @@ A subject's covariance C is a sum of Kronecker terms K x V, one for each of T, B
 what was observed, less what was expected.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -183,13 +182,10 @@ class Marginal:
             for run in runs
         ]
 
-    def log_likelihood(self, point: Point, weights: Array) -> Array:
-        """(subjects,)"""
-        return np.concatenate([part.log_likelihood for part in self._solved(point, weights)])
-
     def slopes(self, point: Point, weights: Array) -> tuple[Slopes, float]:
         """With the log likelihood."""
-        found = [(part.slopes(), part.log_likelihood) for part in self._solved(point, weights)]
+        solved = (self.solver(part, self.kernel, point, weights[rows]) for part, rows in self.parts)
+        found = [(part.slopes(), part.log_likelihood) for part in solved]
         scores, *others = zip(*(slopes for slopes, _ in found), strict=True)
         total = sum(each.sum() for _, each in found)
         return Slopes(np.concatenate(scores), *map(sum, others)), total
@@ -200,9 +196,6 @@ class Marginal:
             densities[rows] = Pooled(part, self.kernel, point, weights[rows]).given_the_others()
         return densities
 
-    def _solved(self, point: Point, weights: Array) -> Iterator[Dense | Pooled]:
-        return (self.solver(part, self.kernel, point, weights[rows]) for part, rows in self.parts)
-
 
 def block_squares(scores: Array) -> Array:
     """(classes, features, features)"""
@@ -210,7 +203,7 @@ def block_squares(scores: Array) -> Array:
 
 
 def _integrate(root: Array, precision: Array, pull: Array) -> tuple[Array, Array]:
-    """An effect's variance given data of this `precision` and `pull`, and the log density's gain."""
+    """An effect's variance given data of this `precision` and `pull`; the log density's gain."""
     if not root.any():
         return np.zeros_like(precision), np.zeros(len(pull))
     log_det, inverse = invert(np.eye(pull.shape[1]) + root.mT @ precision @ root)

@@ -10,7 +10,7 @@ from ..data.arrays import Array, Tensor, batches_by_size
 from ..data.cohort import Cohort
 from .conjugate import Conjugate
 from .dimensions import EFFECT, coordinates
-from .effects import EFFECT_STRENGTH, effect_target
+from .effects import EFFECT_STRENGTH, Point, effect_target
 from .graphs import (
     add_evidence,
     add_likelihood,
@@ -35,6 +35,7 @@ def mixed_model(
     cohort: Cohort,
     specification: Specification,
     tame: Cohort,
+    around: Point,
     strays: Students | None,
     *,
     collapse: bool,
@@ -42,6 +43,7 @@ def mixed_model(
     """Effects and missing values are variables, and what is left follows the paper's model.
 
     `tame` is the cohort without gaps or wild values, from which the priors take their scales.
+    `around` is an estimate, which only sets the coordinates that NUTS moves in.
     """
     kernel, prior = specification.kernel, specification.covariance_prior
     with pm.Model(coords=coordinates(cohort)) as model:
@@ -50,10 +52,13 @@ def mixed_model(
         rows, gaps = pm.Data("centred", centred), None
         if not cohort.is_complete:
             rows, gaps = _with_missing_values(rows, cohort, tame)
+        blocks = np.count_nonzero(cohort.block_sizes)
+        noise = np.tensordot(cohort.class_rates, around.sigma, 1) * blocks / len(cohort.index)
         if specification.subject_effect:
-            rows = rows - _effect("subject", cohort.subjects, tame)
+            informed = np.linalg.inv(noise + around.block) * blocks / cohort.n_subjects
+            rows = rows - _effect("subject", cohort.subjects, tame, informed)
         if specification.class_effect:
-            rows = rows - _effect("class", cohort.blocks, tame)
+            rows = rows - _effect("class", cohort.blocks, tame, np.linalg.inv(noise))
 
         if strays is not None:
             mu, sigma = means_and_covariances(tame, prior)
@@ -77,7 +82,7 @@ def label_graph(cohort: Cohort, kind: type[LabelModel]) -> Any:
         data = {name: pm.Data(name, value) for name, value in statistics.items()}
         if "rates" in data:
             data["rates"] = pt.specify_shape(data["rates"], cohort.n_classes)
-        pm.Potential("labels", kind(**variables).log_likelihood(data, pt))
+        pm.Potential("labels", kind.of(variables, data).log_likelihood(data, pt))
     return model
 
 
@@ -91,19 +96,27 @@ def _with_missing_values(rows: Tensor, cohort: Cohort, tame: Cohort) -> tuple[Te
     return filled, pt.inc_subtensor(pt.zeros_like(rows[:, 0])[at], each)
 
 
-def _effect(name: str, owners: Array, tame: Cohort) -> Tensor:
-    """One for each owner, as standard normals times the root of a covariance; by row."""
-    omega = EFFECT_STRENGTH * effect_target(tame)
-    delta = tame.n_features + 1 + EFFECT_STRENGTH
-    half = inverse_wishart(name, delta, np.linalg.cholesky(omega)[None])[0]
-    pm.Deterministic(f"{name}_covariance", half @ half.T, dims=EFFECT)
-    return _standard_normals(name, owners, tame.n_features) @ half.T
+def _effect(name: str, owners: Array, tame: Cohort, informed: Array) -> Tensor:
+    """One for each owner, by row. `informed` is about the precision that an owner's data give it.
+
+    NUTS moves standard normals where the prior decides, and the effects themselves where data do.
+    """
+    m, omega = tame.n_features, EFFECT_STRENGTH * effect_target(tame)
+    half = inverse_wishart(name, m + 1 + EFFECT_STRENGTH, np.linalg.cholesky(omega)[None])
+    covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
+    log_det, precision = Invert()(covariance[None])
+    log_det_both, given_data = Invert()(precision + pm.Data(f"{name}_informed", informed))
+    free, of_row = _for_each_owner(name, owners, m, pm.Flat)
+    effects = free @ pt.linalg.cholesky(given_data[0]).T
+    squares = ((effects @ precision[0]) * effects).sum()
+    pm.Potential(f"{name}_effects", -(squares + free.shape[0] * (log_det + log_det_both)[0]) / 2)
+    return effects[of_row]
 
 
-def _standard_normals(name: str, owners: Array, m: int) -> Tensor:
+def _for_each_owner(name: str, owners: Array, m: int, kind: Any) -> tuple[Tensor, Tensor]:
     distinct, which = np.unique(owners, return_inverse=True)
     count = pm.Data(f"{name}_count", np.array(len(distinct)))
-    return pm.Normal(f"{name}_noise", shape=(count, m))[pm.Data(f"{name}_of_row", which)]
+    return kind(f"{name}_noise", shape=(count, m)), pm.Data(f"{name}_of_row", which)
 
 
 def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
@@ -143,7 +156,8 @@ def _log_normal(
     if not isinstance(kernel, Independent):
         rho = pt.as_tensor(common_correlation(kernel, values)).reshape((-1, 1, 1))
         root = pt.linalg.cholesky(sigma) * pt.sqrt(rho)
-        rows = rows - (root[labels] * _standard_normals("block", cohort.blocks, m)[:, None]).sum(-1)
+        noise, of_row = _for_each_owner("block", cohort.blocks, m, pm.Normal)
+        rows = rows - (root[labels] * noise[of_row][:, None]).sum(-1)
         sigma = (1 - rho) * sigma
     log_det, precision = Invert()(sigma)
     squares = ((precision[labels] * rows[:, None]).sum(-1) * rows).sum(-1)

@@ -13,9 +13,10 @@ from .conjugate import Conjugate
 
 STRENGTHS = np.geomspace(0.25, 2**18, 41)
 FOLDS = 5
+MOST_DISCOUNT = 4.0
 
 # How far, in the logarithm, held-out labels are expected to move the evidence's choice.
-LOG_SPREAD = 2.0
+LOG_SPREAD = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Shrunk:
     def conjugate(self, cohort: Cohort) -> Conjugate:
         """The prior that this comes to, for a cohort without missing values."""
         strength = self.strength_for(cohort)
-        return toward(pooled_target(*_scatters(cohort)), strength)
+        return toward(pooled_covariance(cohort), strength)
 
 
 def as_conjugate(prior: Conjugate | Shrunk, cohort: Cohort) -> Conjugate:
@@ -48,6 +49,10 @@ def as_conjugate(prior: Conjugate | Shrunk, cohort: Cohort) -> Conjugate:
 
 def toward(target: Array, strength: float) -> Conjugate:
     return Conjugate(delta=len(target) - 1 + strength, omega=strength * target)
+
+
+def pooled_covariance(cohort: Cohort) -> Array:
+    return pooled_target(*_scatters(cohort))
 
 
 def pooled_target(scatters: Array, counts: Array) -> Array:
@@ -72,10 +77,15 @@ def learned_strength(cohort: Cohort) -> float:
     scatters, counts = _scatters(cohort)
     proposed = _expected_strength(_log_evidence(_axes(scatters, counts)[0], counts))
     heights = -((np.log(STRENGTHS / proposed) / LOG_SPREAD) ** 2) / 2
+    correlation = _correlation_within_blocks(cohort)
     for fold in subject_folds(cohort, FOLDS):
         rest = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
         if (rest.centred.std(0) > 1e-6 * cohort.centred.std(0)).all():
-            heights += _label_scores(rest, cohort.take_subjects(fold))
+            held_out = cohort.take_subjects(fold)
+            classmates = held_out.block_sizes.ravel()[held_out.blocks] - 1
+            # Correlated targets are worth fewer independent ones, but share only part of a loss.
+            worth = 1 / np.minimum(1 + correlation * classmates, MOST_DISCOUNT)
+            heights += _label_scores(rest, held_out) @ worth
     return _expected_strength(heights)
 
 
@@ -94,6 +104,14 @@ def subject_folds(cohort: Cohort, count: int) -> list[Array]:
         taken = seen[fold].sum(0) == seen.sum(0)
         folds.append(np.sort(fold[~seen[fold][:, taken].any(1)]))
     return [fold for fold in folds if len(fold)]
+
+
+def _correlation_within_blocks(cohort: Cohort) -> float:
+    """Of two targets of one class in one subject, averaged over the features."""
+    scaled, sizes = cohort.centred / cohort.centred.std(0), cohort.block_sizes.ravel()
+    totals = np.array([np.bincount(cohort.blocks, column) for column in scaled.T])
+    pairs = cohort.n_features * max(sizes @ (sizes - 1), 1)
+    return float(np.clip(((totals**2).sum() - (scaled**2).sum()) / pairs, 0, 1))
 
 
 def _scatters(cohort: Cohort) -> tuple[Array, Array]:
@@ -118,7 +136,7 @@ def _log_evidence(eigenvalues: Array, counts: Array) -> Array:
 
 
 def _label_scores(training: Cohort, held_out: Cohort) -> Array:
-    """For each strength, the log probability of the labels when targets are taken one at a time."""
+    """(strengths, targets): each label's log probability, with targets taken one at a time."""
     scatters, counts = _scatters(training)
     (eigenvalues, axes), m = _axes(scatters, counts), training.n_features
     scores = np.empty((len(STRENGTHS), len(held_out.labels), training.n_classes))
@@ -129,7 +147,7 @@ def _label_scores(training: Cohort, held_out: Cohort) -> Array:
         falls = (dof + m)[:, None] / 2 * np.log1p(1 / spread @ squares.T)
         scores[..., c] = np.log(count) + constant[:, None] - falls
     own = scores[:, np.arange(len(held_out.labels)), held_out.labels] - log_sum_exp(scores)
-    return np.asarray(np.maximum(own, np.log(1e-6)).sum(1))  # one outlier must not decide
+    return np.asarray(np.maximum(own, np.log(1e-2)))  # one outlier must not decide
 
 
 def _expected_strength(heights: Array) -> float:

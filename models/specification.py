@@ -54,11 +54,6 @@ class Specification:
             if (given := getattr(self, name)) not in choices:
                 allowed = ", ".join(map(repr, choices))
                 raise InputError(f"{name} must be one of {allowed}, not {given!r}.")
-        if not (self.is_conjugate or callable(self.covariance_prior)):
-            raise InputError(
-                "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
-                f"function of the cohort, not {self.covariance_prior!r}."
-            )
         if self.heavy_tails and isinstance(self.kernel, DistanceKernel):
             raise InputError(
                 "Heavy tails go with the compound or the independent kernel, not with a kernel of "
@@ -121,7 +116,7 @@ class Specification:
         return plain and isinstance(self.covariance_prior, Conjugate) and unsampled
 
     def fastest_method(self, cohort: Cohort) -> str:
-        """Quadrature, which is NUTS's posterior without sampling, or the estimate where it fails."""
+        """Quadrature, which is NUTS's posterior without sampling, or else the fast estimate."""
         closed = self.is_separable and cohort.is_complete
         method = "quadrature" if closed else "empirical"
         return "nuts" if self.obstacle(method, cohort) else method
@@ -149,6 +144,11 @@ class Specification:
         return None
 
     def check(self, method: str, cohort: Cohort) -> None:
+        if not (self.is_conjugate or callable(self.covariance_prior)):
+            raise InputError(
+                "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
+                f"function of the cohort, not {self.covariance_prior!r}."
+            )
         if obstacle := self.obstacle(method, cohort):
             raise InputError(obstacle)
         if self.label_prior == "neighbours" and not cohort.columns.coords:
@@ -173,7 +173,7 @@ def check_sizes(
     if dense:
         targets.require_at_most(
             max(MOST_DENSE_VALUES // targets.n_features, 1),
-            f" for a kernel of distance with effects or missing values in {targets.n_features} features",
+            f" in {targets.n_features} features for a kernel of distance with effects or gaps",
             "Use the compound kernel, perhaps with the label prior 'neighbours'.",
             among=among,
         )

@@ -64,7 +64,7 @@ def missing_patterns(missing: Array) -> tuple[Array, Array]:
 
 
 def marginal_whitener(covariance: Array, missing: Array) -> tuple[Array, Array]:
-    """W with W'W the inverse of the observed part and 0 elsewhere, and that part's log determinant."""
+    """W with W'W the inverse of the observed part, and 0 elsewhere; that part's log determinant."""
     either = missing[..., None] | missing[..., None, :]
     root = np.linalg.cholesky(np.where(either, np.eye(missing.shape[-1]), covariance))
     log_det = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)

@@ -39,19 +39,20 @@ def paper_omega(table):
     }
 
 
-def class_evidence(y, correlations, omega):
-    """One class's factor of eq. 12, with delta = m - 1."""
+def class_evidence(y, correlations, omega, delta=None):
+    """One class's factor of eq. 12, by default with delta = m - 1."""
     n, m = y.shape
     inverse = np.linalg.inv(correlations)
     weight = inverse.sum()
     residuals = y - inverse.sum(0) @ y / weight
-    dof = m - 1 + n - 1
+    delta = delta or m - 1
+    dof = delta + n - 1
     return (
         multigammaln(dof / 2, m)
         - (n - 1) * m / 2 * np.log(np.pi)
         - m / 2 * (np.log(weight) + np.linalg.slogdet(correlations)[1])
         - dof / 2 * np.linalg.slogdet(omega + residuals.T @ inverse @ residuals)[1]
-        + ((m - 1) / 2 * np.linalg.slogdet(omega)[1] if m > 1 else 0)
+        + (delta / 2 * np.linalg.slogdet(omega)[1] if m > 1 else 0)
     )
 
 
@@ -75,7 +76,7 @@ def log_likelihood(table, kernel, mu, sigma):
     return total
 
 
-def configurations(train, subject, kernels, log_weights=None, prior=None, omega=None):
+def configurations(train, subject, kernels, log_weights=None, prior=None, omega=None, delta=None):
     """{configuration: probability}: eq. 12 afresh with the subject added under each labelling.
 
     `kernels` and `log_weights` are a quadrature rule for the prior of the kernel's parameters.
@@ -90,7 +91,7 @@ def configurations(train, subject, kernels, log_weights=None, prior=None, omega=
         rows = pd.concat([train[train["label"] == c], added])
         y = rows[names].to_numpy()
         by_subset[c, chosen] = np.array(
-            [class_evidence(y, psi(rows, k), omega[c]) for k in kernels]
+            [class_evidence(y, psi(rows, k), omega[c], delta) for k in kernels]
         )
     labelings = list(product(classes, repeat=n))
     log_densities = np.array(

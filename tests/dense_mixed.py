@@ -8,7 +8,7 @@ from dense import XYZ, features_of
 from scipy import stats
 from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial.distance import cdist
-from scipy.special import logsumexp
+from scipy.special import digamma, logsumexp
 
 
 def parameters(model, chain=0, draw=0):
@@ -67,7 +67,7 @@ def log_density(rows, labels, at, strays=None):
     return logsumexp(terms)
 
 
-def label_probabilities(rows, rates, at):
+def label_probabilities(rows, rates, at, mean_size):
     """The prior of every labelling, in counting order."""
     n, k = len(rows), len(rates)
     labelings = np.array(list(product(range(k), repeat=n)))
@@ -76,7 +76,10 @@ def label_probabilities(rows, rates, at):
     if "clustering" in at:
         return stats.dirichlet_multinomial(rates / at["clustering"], n).pmf(counts) / orders
     if "evenness" in at:
-        weights = stats.multinomial(n, rates).pmf(counts) ** (1 + at["evenness"]) / orders
+        peaks = np.exp(digamma(mean_size * rates + 1))
+        weights = (
+            rates[labelings].prod(1) * stats.poisson(peaks).pmf(counts).prod(1) ** at["evenness"]
+        )
         return weights / weights.sum()
     probabilities = rates[labelings].prod(1)
     if "sharing" in at:
@@ -93,6 +96,9 @@ def configurations(model, rows, at):
     labelings = list(product(range(len(counts)), repeat=len(rows)))
     strays = getattr(nodes, "strays", None)
     heights = np.array([log_density(rows, labels, at, strays) for labels in labelings])
-    weights = np.exp(heights - heights.max()) * label_probabilities(rows, counts / counts.sum(), at)
+    prior = label_probabilities(
+        rows, counts / counts.sum(), at, counts.sum() / model.trained_.n_subjects
+    )
+    weights = np.exp(heights - heights.max()) * prior
     names = [tuple(model.classes_[list(labels)]) for labels in labelings]
     return dict(zip(names, weights / weights.sum(), strict=True))

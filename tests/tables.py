@@ -2,6 +2,7 @@
 
 import numpy as np
 from dense import features_of
+from dense_mixed import label_probabilities
 
 import cotarget as ct
 
@@ -39,3 +40,16 @@ def with_gaps(table, share, seed=0):
     names = features_of(table)
     gone = np.random.default_rng([seed, 3]).random((len(table), len(names))) < share
     return table.assign(**table[names].mask(gone))
+
+
+def with_labels(prior, subjects, n=4, seed=0):
+    """Subjects of n targets in three classes, whose labels are drawn from a learned prior."""
+    table = ct.simulate(
+        np.zeros((1, 3)), np.eye(3), np.full((subjects, 1), n), "independent", seed=seed
+    )
+    rng, labels = np.random.default_rng([seed, 4]), []
+    for _, rows in table.groupby("subject"):
+        chances = label_probabilities(rows, np.array([0.5, 0.3, 0.2]), prior, n)
+        labels += np.unravel_index(rng.choice(3**n, p=chances), [3] * n)
+    table[["f1", "f2", "f3"]] += np.eye(3)[labels]
+    return table.assign(label=np.array(["a", "b", "c"])[labels])

@@ -108,7 +108,11 @@ def test_few_nodes_do_as_well_as_all(subjects):
         values = form.parameters.values(rule.points)
         nodes = Student.of(form.kernel, values, rule.log_weights, form.conditional(values))
         posterior = replace(Posterior.single(nodes), sampled=False)
-        return replace(exact.trained_, predictor=Belief(posterior)).predict(new).probabilities.to_numpy()
+        return (
+            replace(exact.trained_, predictor=Belief(posterior))
+            .predict(new)
+            .probabilities.to_numpy()
+        )
 
     points = np.linspace(-12, 6, 2000)[:, None]
     even_grid = Rule.of(points, form.log_posterior(points))

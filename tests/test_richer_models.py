@@ -76,7 +76,10 @@ def test_sampled_subjects_agree_with_enumerated_ones(model, monkeypatch):
 
 @pytest.mark.parametrize("kernel", ["compound(per_class=True)", "exponential"])
 def test_slopes_of_the_marginal_likelihood_are_its_derivatives(kernel):
-    table, kernel = with_gaps(cohort(6), 0.2), ct.JointClassifier(kernel=kernel).specification().kernel
+    table, kernel = (
+        with_gaps(cohort(6), 0.2),
+        ct.JointClassifier(kernel=kernel).specification().kernel,
+    )
     values = {"rho": np.array([0.2, 0.6])}
     if "scale" in kernel.free:
         values = {"scale": np.array(40.0), "nugget": np.array(0.3)}
@@ -84,13 +87,17 @@ def test_slopes_of_the_marginal_likelihood_are_its_derivatives(kernel):
     point = Point(rng.standard_normal((2, 3)), sigma, T, B, values)
 
     def expected(point):
-        at = dict(zip(["mu", "Sigma", "subject_covariance", "class_covariance"], point, strict=False))
+        at = dict(
+            zip(["mu", "Sigma", "subject_covariance", "class_covariance"], point, strict=False)
+        )
         return sum(
             dense_mixed.log_normal(rows, (rows["label"] == "b").to_numpy(int), at | values)
             for _, rows in table.groupby("subject")
         )
 
-    slopes, height = Marginal(ct.Cohort.from_table(table), kernel).slopes(point, np.ones(len(table)))
+    slopes, height = Marginal(ct.Cohort.from_table(table), kernel).slopes(
+        point, np.ones(len(table))
+    )
     assert height == pytest.approx(expected(point), abs=1e-9)
     by_subject, by_block = slopes.scores.sum(1), slopes.scores.reshape(-1, 3)
     found = {
@@ -122,7 +129,9 @@ def test_a_subject_effect_is_learned_from_unlabelled_targets():
 
     new = table(1)
     errors = [
-        (fit(table(0), "independent", "empirical", effects=effects).predict(new) != new["label"]).mean()
+        (
+            fit(table(0), "independent", "empirical", effects=effects).predict(new) != new["label"]
+        ).mean()
         for effects in (None, "subject")
     ]
     assert errors[1] < 0.7 * errors[0]

@@ -30,8 +30,10 @@ def path(tmp_path, train):
         {"method": "empirical", "features": ["f1"], "kernel": "independent"},
         {"kernel": ct.Matern(ct.Gamma(2, 0.01), 0.1, 2.5, per_class=True), "coords": ["z", "x"]},
         {"covariance_prior": ct.Conjugate(5, [[2, 0, 0], [0, 1, 0], [0, 0, 1]], [0, 1, 0], 0.5)},
+        {"covariance_prior": ct.Shrunk(5), "label_prior": "neighbours"},
+        {"method": "empirical", "effects": "both", "tails": "heavy", "label_prior": "counts"},
     ],
-    ids=["nuts", "one feature", "matern", "proper prior"],
+    ids=["nuts", "one feature", "matern", "proper prior", "shrunk", "richer"],
 )
 def test_a_model_comes_back_whole(tmp_path, train, new, options):
     model = fit(train, **options)
@@ -41,7 +43,7 @@ def test_a_model_comes_back_whole(tmp_path, train, new, options):
     (tmp_path / "first.nc").unlink()
     assert (loaded.predict_proba(new) == model.predict_proba(new)).all()
     assert loaded.get_params() == model.get_params()
-    assert loaded.summary_.to_dict() == model.summary_.to_dict()
+    assert loaded.summary_.to_json() == model.summary_.to_json()
     assert loaded.record_.criteria.identical(model.record_.criteria)
     for name, group in model.idata_.children.items():
         found, known = (
@@ -82,6 +84,12 @@ def test_every_released_format_opens(new, expected, version):
     exact_loo = list(known["exact_loo_by_subject"].values())
     assert_allclose(model.record_.criteria["elpd_exact"], exact_loo, atol=1e-5)
     assert model.idata_["posterior"]["Sigma"].shape == (2, 10, 2, 3, 3)
+
+
+def test_a_stack_of_format_2_opens(new):
+    """It has every kind of variant, and the probabilities are those from when it was saved."""
+    found = ct.load(SAVED / "format-2-auto.nc").predict_proba(new)
+    assert_allclose(found, np.loadtxt(SAVED / "format-2-auto.csv", delimiter=","), atol=1e-8)
 
 
 def test_files_that_are_no_model(path, tmp_path):

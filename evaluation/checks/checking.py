@@ -64,7 +64,7 @@ class Checks:
         ]
         for name, finding in self.findings.items():
             verdict = finding.verdict.upper() if finding.advice else finding.verdict
-            lines += ["", f"{name.capitalize()}: {verdict}{_p_text(finding.p_value)}"]
+            lines += ["", f"{name.capitalize()}: {verdict}{finding.p_text}"]
             for text in (finding.figure, finding.advice and f"Next: {finding.advice}"):
                 lines += textwrap.wrap(text, WIDTH, initial_indent="  ", subsequent_indent="  ")
         return "\n".join(lines)
@@ -99,6 +99,9 @@ def check(
 
 
 def check_cohort(cohort: Cohort, specification: Specification, resampler: Resampler) -> Checks:
+    if not cohort.is_complete:
+        cohort.tell_missing("Those rows are left out of the checks.")
+        cohort = cohort.whole_rows()
     kernel, prior = specification.kernel, specification.covariance_prior
     # The prior only steers the kernel's parameters here, so the paper's can stand in for any.
     prior = prior if isinstance(prior, Conjugate) else Conjugate()
@@ -118,9 +121,3 @@ def check_cohort(cohort: Cohort, specification: Specification, resampler: Resamp
         "prevalence by size": check_prevalence(cohort, resampler),
     }
     return Checks(findings, table, targets, subjects, features, kernel, resampler.level)
-
-
-def _p_text(p_value: float) -> str:
-    if np.isnan(p_value):
-        return ""
-    return " (p < 1e-06)" if p_value < 1e-6 else f" (p = {p_value:.2g})"

@@ -15,8 +15,8 @@ from .residuals import ClassResiduals
 
 ADVICE = (
     "Something moves all of a subject's targets together, and the model may read it as evidence of "
-    "a class. Express the features relative to a reference measured in each subject, or correct "
-    "them for scanner or site; then compare held-out log losses (cross_validate, cotarget cv)."
+    "a class. Add a subject effect (effects='subject', --effects subject), and compare held-out "
+    "log losses (cross_validate, cotarget cv)."
 )
 
 

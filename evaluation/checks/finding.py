@@ -16,6 +16,12 @@ class Finding:
     p_value: float = math.nan
     advice: str = ""
 
+    @property
+    def p_text(self) -> str:
+        if math.isnan(self.p_value):
+            return ""
+        return " (p < 1e-06)" if self.p_value < 1e-6 else f" (p = {self.p_value:.2g})"
+
     @staticmethod
     def of(flagged: bool, figure: str, advice: str, p_value: float = math.nan) -> "Finding":
         if flagged:

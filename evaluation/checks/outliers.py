@@ -78,7 +78,7 @@ def check_targets(cohort: Cohort, targets: pd.DataFrame) -> Finding:
     advice = "Look at their rows in `targets` (--targets) for wrong units or labels."
     if skewed := _skewed(cohort):
         advice += f" Logarithms would make {listing(skewed)} less skewed (log=, --log)."
-    advice += " Where there are many, the tails are heavy, and probabilities will be too sure."
+    advice += " If they are right, give the model heavy tails (tails='heavy', --tails heavy)."
     worst = targets.sort_values("p_value", kind="stable").head(3)
     names = [
         f"row {row} ({feature}, z = {z:.1f})"
@@ -91,7 +91,7 @@ def check_subjects(subjects: pd.DataFrame) -> Finding:
     advice = (
         "Look them up in `subjects` (--subjects) for another scanner, protocol or unit, and fit "
         "without them to see what changes. If most are listed, subjects differ in more than the "
-        "kernel allows: try another (kernel=, --kernel)."
+        "kernel allows: add a subject effect (effects='subject', --effects subject)."
     )
     worst = subjects["p_value"].sort_values(kind="stable").head(3)
     return _finding(subjects, "subjects", [repr(str(name)) for name in worst.index], advice)

@@ -17,9 +17,8 @@ from .residuals import ClassResiduals
 
 ADVICE = (
     "The model gives all features one correlation, so it overstates some and understates others. "
-    "If the classes are not independent either, start there. Otherwise keep features whose "
-    "correlations are alike (exclude=, --exclude), and see whether the model still beats the "
-    "independent kernel on held-out subjects (cross_validate, cotarget cv)."
+    "A class-in-subject effect gives each its own (effects='class', --effects class). See whether "
+    "that helps on held-out subjects (cross_validate, cotarget cv)."
 )
 
 

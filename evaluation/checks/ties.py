@@ -14,8 +14,8 @@ FEWEST_TIED = 5
 
 ADVICE = (
     "Tied targets of a subject look like strong correlation, and a class with a pile looks narrow. "
-    "Use the unrounded measurements, or compare held-out log losses with these features and "
-    "without them (exclude=, --exclude; cotarget cv)."
+    "Use the unrounded measurements, or shrink the covariances (covariance_prior='shrunk', "
+    "--shrink), and compare held-out log losses (cross_validate, cotarget cv)."
 )
 
 

@@ -32,8 +32,9 @@ def check(table: Path, kernel: str, level: float, resamples: int, **given: Any) 
 
     outputs = [given["out"], given["subjects"], given["targets"]]
     options.check_outputs(outputs, [table])
-    columns = ["subject", "features", "exclude", "log", "coords", "classes"]
-    model = JointClassifier(**{name: given[name] for name in columns}, kernel=as_kernel(kernel))
+    model = JointClassifier(
+        **{name: given[name] for name in options.COLUMNS}, kernel=as_kernel(kernel)
+    )
     rows = options.read_labelled(table, given)
     with options.naming(table):
         found = checking.check(

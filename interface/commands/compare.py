@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 )
 @click.option("--out", type=options.FILE, help="Write the comparison here.")
 @click.option("--subjects", type=options.FILE, help="Write each subject's terms and Pareto k here.")
+@options.richer
 @options.sampling
 @options.reading
 @options.plugin
@@ -42,12 +43,14 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     from cotarget.inference.storage import load
     from cotarget.scoring_text import describe_comparison
 
+    if given["auto"]:
+        raise InputError("A stack has no one likelihood to compare. Use `cotarget cv --auto`.")
     options.check_outputs([out, subjects], files)
     saved = [path for path in files if _is_model(path)]
     tables = [path for path in files if path not in saved]
     if len(tables) > 1 or (given["kernel"] and not tables):
         raise InputError("Give one table, to fit each --kernel to, or saved models, or both.")
-    models = {str(path): load(path) for path in saved}
+    models: dict[str, Any] = {str(path): load(path) for path in saved}
     for table in tables:
         models |= _fitted(table, given)
     by_subject = compare_by_subject(models)
@@ -73,13 +76,14 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     rows, models = options.read_labelled(table, given), {}
     with options.naming(table):
         if not kernels:
-            spatial = options.classifier(given, "exponential", "nuts").cohort(rows, given["label"])
+            spatial = options.auto_classifier(given).cohort(rows, given["label"])
             kernels = ["independent", "compound"]
-            kernels += ["exponential", "spherical"] if spatial.columns.coords else []
+            if spatial.columns.coords and given["tails"] != "heavy":
+                kernels += ["exponential", "spherical"]
         for kernel in progress(kernels, "Models"):
             model = options.classifier(given, kernel, "nuts")
             cohort = model.cohort(rows, given["label"])
-            model.set_params(method=choose_method(model, cohort, given["method"]))
+            model.set_params(method=choose_method(model, cohort, given["method"], full_bayes=True))
             models[kernel] = model.fit_cohort(cohort)
     fits = (f"{kernel} by {METHODS[model.method].title}" for kernel, model in models.items())
     click.echo(f"Fitted {', '.join(fits)}.", err=True)

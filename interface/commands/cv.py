@@ -41,7 +41,7 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
     metavar="N|loo|auto",
     callback=_read_folds,
     help="loo leaves out one subject or group at a time. So does auto, but it takes 5 folds under "
-    "NUTS, and 10 in place of more than 50 refits.  [default: auto]",
+    "NUTS or --auto, and 10 in place of more than 50 refits.  [default: auto]",
 )
 @scoring_options.scoring
 @options.names("--baselines", "Of BDA, LDA, QDA, logistic, glm; or none.  [default: all but glm]")
@@ -50,11 +50,15 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
 @click.option("--subsets", is_flag=True, help="Instead, score subsets of the features.")
 @click.option("--sensitivity", is_flag=True, help="Instead, try other priors on rho or the scale.")
 @click.option("--jobs", default=1, type=COUNT, metavar="N", help="Processes for refitted folds.")
+@options.richer
 @options.sampling
 @options.reading
 @options.plugin
 def cv(table: Path, **given: Any) -> None:
-    """Classify each subject of a labelled TABLE from the others, beside the usual classifiers."""
+    """Classify each subject of a labelled TABLE from the others, beside the usual classifiers.
+
+    With --auto, a model that the other options state is scored beside the stack.
+    """
     from cotarget.evaluation.cross_validation import cross_validate
     from cotarget.scoring_text import describe_assessment
 
@@ -69,15 +73,10 @@ def cv(table: Path, **given: Any) -> None:
         if given["subsets"] or given["sensitivity"]:
             _vary(model, rows, given, shared | {"methods": methods[0]})
             return
-        result = cross_validate(
-            model,
-            rows,
-            given["label"],
-            kernels=kernels,
-            methods=methods,
-            baselines=baselines,
-            **shared,
-        )
+        models: dict[str, Any] = {"auto": options.auto_classifier(given)} if given["auto"] else {}
+        if not given["auto"] or options.typed_for_one_model():
+            models[""], shared["kernels"], shared["methods"] = model, kernels, methods
+        result = cross_validate(models, rows, given["label"], baselines=baselines, **shared)
     scoring_options.write_results(result, table, rows, given)
     click.echo(describe_assessment(result))
 
@@ -91,7 +90,7 @@ def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
     methods = given["method"] or (["auto", "empirical"] if paper else ["auto"])
     names = given["baselines"] or (["BDA", "LDA", "QDA", "glm"] if paper else BASELINES)
     if given["subsets"] or given["sensitivity"]:
-        extra = [name for name in ("out", "calibration", "baselines") if given[name]]
+        extra = [name for name in ("out", "calibration", "baselines", "auto") if given[name]]
         if len(kernels) * len(methods) > 1 or extra or given["subsets"] == given["sensitivity"]:
             raise InputError(
                 "--subsets and --sensitivity go one at a time, with one kernel and one method and "

@@ -14,6 +14,7 @@ from .. import options
 @options.columns
 @click.option("--kernel", default="compound", show_default=True, help=options.KERNEL_HELP)
 @click.option("--method", default="nuts", show_default=True, type=options.METHODS)
+@options.richer
 @options.sampling
 @options.reading
 @options.plugin
@@ -26,7 +27,13 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     check_destination(out, inputs=[table], table=False)
     if out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"{out} is the name of a table, and --out is the model. End it in .nc.")
-    model = options.classifier(given, kernel, method)
+    if given["auto"] and (typed := options.typed_for_one_model()):
+        raise InputError(f"--auto chooses the model by itself. Leave out {', '.join(typed)}.")
+    model = (
+        options.auto_classifier(given)
+        if given["auto"]
+        else options.classifier(given, kernel, method)
+    )
     rows = options.read_labelled(table, given)
     with options.naming(table):
         model.fit(rows, given["label"])

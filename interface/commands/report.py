@@ -27,6 +27,7 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
     help=scoring_options.AUTO_HELP,
 )
 @options.positive
+@options.richer
 @options.sampling
 @options.reading
 @options.plugin
@@ -34,7 +35,8 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> None:
     """Say whether joint classification helps on a labelled TABLE, in one page that works offline.
 
-    The answer is about the first --kernel that is not independent, and is also printed.
+    The answer is about --auto, or else the first --kernel that is not independent. It is also
+    printed.
     """
     from cotarget.data.writing import check_destination
     from cotarget.reporting import page
@@ -43,7 +45,10 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     check_destination(out, inputs=[table], table=False)
     page.page_path(out)
     kernels = map(str, scoring_options.read_kernels(given["kernel"] or ["compound"]))
-    models = {kernel: options.classifier(given, kernel, "nuts") for kernel in kernels}
+    models: dict[str, Any] = {"auto": options.auto_classifier(given)} if given["auto"] else {}
+    if not given["auto"] or options.typed_for_one_model():
+        stated = (options.classifier(given, kernel, "nuts") for kernel in kernels)
+        models |= {str(model.specification()): model for model in stated}
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
         made = page.report(

@@ -27,7 +27,7 @@ def description(inquiry: Inquiry) -> Iterator[Block]:
         {
             "Subjects": f"{cohort.n_subjects}, with {len(cohort.index)} targets",
             "Targets a subject": span if np.ptp(sizes) else str(sizes[0]),
-            "Features": some(f"log {n}" if n in columns.log else n for n in columns.features),
+            "Features": some(columns.titles),
             "Blank values": str(blanks or ""),
             "Coordinates": some(columns.coords),
             "Not used": some(name for name in inquiry.table.columns if fold(name) not in used),

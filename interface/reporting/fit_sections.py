@@ -96,8 +96,6 @@ def checks(paper: PaperModel) -> Iterator[Block]:
         "weak evidence. `cotarget check` and `ct.check` list the outliers in full."
     )
     for name, finding in found.findings.items():
-        p = finding.p_value
-        stated = "" if math.isnan(p) else " (p < 1e-06)" if p < 1e-6 else f" (p = {p:.2g})"
-        heading = f"{name.capitalize()}: {finding.verdict}{stated}"
+        heading = f"{name.capitalize()}: {finding.verdict}{finding.p_text}"
         said = finding.figure + (finding.advice and f"\nNext: {finding.advice}")
         yield Text(said, "flagged" if finding.verdict == "flagged" else "passed", heading)

@@ -56,7 +56,7 @@ class Inquiry:
         first = next(iter(models.values()))
         table = X if first.front is None else clone(first.front).fit_transform(X, labels)
         cohort = _with_coordinates(first, table, labels)
-        check_classes(cohort)
+        check_classes(cohort, shrunk=True)  # a model may ask for more
         Costs.read(cohort.classes, options["positive"], options["alpha"])
         units, cv = Units.of(cohort, groups), options["cv"]
         if not (isinstance(cv, str) and cv == "auto"):
