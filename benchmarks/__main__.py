@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import cotarget as ct
 
-from . import accuracy, features, growth, prediction, real, sampling
+from . import accuracy, features, growth, options, prediction, real, sampling, stacked
 from .timing import print_table
 
 SIMULATED = {
@@ -18,17 +18,20 @@ SIMULATED = {
     "growth": growth.measure,
     "features": features.measure,
     "accuracy": accuracy.measure,
+    "auto-simulated": stacked.on_simulated_tables,
+    "auto-ungrouped": stacked.without_subjects,
 }
-SECTIONS = (*SIMULATED, "real")
+PUBLIC = {"real": real.measure, "auto": stacked.on_public_tables, "options": options.measure}
+SECTIONS = (*SIMULATED, *PUBLIC)
 
 
 @click.command()
 @click.argument("sections", nargs=-1, type=click.Choice(SECTIONS))
-@click.option("--data", type=click.Path(exists=True, path_type=Path), help="For the section real.")
+@click.option("--data", type=click.Path(exists=True, path_type=Path), help="The public tables.")
 def main(sections: tuple[str, ...], data: Path | None) -> None:
-    """Print the tables of docs/performance.md, or some SECTIONS. Run nothing else meanwhile."""
-    if "real" in sections and data is None:
-        raise click.UsageError("The section real needs --data, a folder with the public tables.")
+    """Print the measured tables of the docs, or some SECTIONS. Run nothing else meanwhile."""
+    if data is None and (wanting := [name for name in sections if name in PUBLIC]):
+        raise click.UsageError(f"{wanting[0]} needs --data, a folder with the public tables.")
     # Neither side gains from BLAS threads on matrices this small, and scikit-learn loses by them.
     threadpool_limits(1)
     warnings.simplefilter("ignore", ct.CotargetWarning)
@@ -38,7 +41,7 @@ def main(sections: tuple[str, ...], data: Path | None) -> None:
         if name in SIMULATED:
             print_table(SIMULATED[name]())
         elif data is not None:
-            print_table(real.measure(data))
+            print_table(PUBLIC[name](data))
 
 
 main()

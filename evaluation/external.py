@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.cohort import Targets
 from ..data.columns import Columns
 from ..data.errors import InputError
 from ..data.labels import PerRow, class_number, number_classes
+from ..data.targets import Targets
 from .assessment import Assessment, Costs, Truth
 from .contenders import Steps, name_of
 from .folds import Units

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Targets
 from ..data.columns import cell, is_blank
 from ..data.errors import InputError, listing
 from ..data.labels import Series
+from ..data.targets import Targets
 
 
 class Units(NamedTuple):

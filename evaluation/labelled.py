@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.cohort import require_table
 from ..data.columns import find
 from ..data.labels import PerRow, Series, number_classes, per_row
+from ..data.targets import require_table
 
 
 def labelled_rows(

@@ -11,7 +11,6 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.arrays import Array
 from ..data.checks import CONSTANT_BELOW
 from ..data.choosing_columns import choose_columns
-from ..data.cohort import Targets, require_table
 from ..data.columns import (
     LARGEST_VALUE,
     Columns,
@@ -21,6 +20,7 @@ from ..data.columns import (
 from ..data.default_features import describes_subjects
 from ..data.errors import InputError
 from ..data.labels import PerRow, number_classes, number_subjects, per_row
+from ..data.targets import Targets, require_table
 
 # Screening passes over a feature if those already chosen leave less than this share of its variance
 # unexplained: over all classes, and in any one, whose covariance it would make singular.

@@ -48,7 +48,7 @@ class AutoClassifier(Estimator):
         self.random_state = random_state
 
     def fit_cohort(self, cohort: Cohort) -> Self:
-        from .stacking import fit_stack
+        from .stacking.weights import fit_stack
 
         seed = as_seed(self.random_state)
         stack, summary = fit_stack(cohort, seed)

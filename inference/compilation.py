@@ -1,6 +1,7 @@
 """A PyMC model's log density and gradient as a function of its data, compiled once a structure."""
 
 import math
+import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -100,7 +101,9 @@ def _same(known: Compiled, inputs: list[Tensor], graphs: list[Tensor]) -> bool:
 def _compile(structure: object, inputs: list[Tensor], graphs: list[Tensor]) -> Compiled:
     def function(outputs: list[Tensor]) -> Any:
         # The bare numba function: PyTensor's wrapper would take longer than the arithmetic.
-        bare = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Loop fusion failed")  # which costs only some speed
+            bare = pm.compile(inputs, outputs, mode="NUMBA", on_unused_input="ignore").vm.jit_fn
         bare.targetoptions["nogil"] = True  # so that chains can run side by side
         return bare
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.arrays import Array, Batch, chunks
-from ..data.cohort import Targets
 from ..data.errors import InputError, listing
 from ..data.labels import Index
 from ..data.progress import progress
+from ..data.targets import Targets
 from .label_prior import LabelPrior
 from .threads import Result, in_threads
 

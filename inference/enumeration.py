@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..data.arrays import Array, Batch, chunks
-from ..data.cohort import Targets
+from ..data.targets import Targets
 from .predictive import Predictive
 from .threads import in_threads
 

@@ -10,7 +10,7 @@ from ..models.conjugate import Conjugate
 from .draws import Draws
 from .learned_prior import Learned
 from .posterior import Posterior
-from .predictive import Separable
+from .separable import Separable
 from .solver import Belief
 
 

@@ -18,9 +18,9 @@ from .fitted import Fit
 from .label_fitting import with_label_model
 from .peak import Peak, maximise, posterior_peak, require_positive_definite
 from .posterior import Posterior
-from .predictive import Normal
 from .quadrature import importance_sample, integrate
 from .rules import Rule, with_tails
+from .separable import Normal
 
 
 def fit(
@@ -38,7 +38,7 @@ def fit(
     if specification.is_separable and cohort.is_complete:
         found = _fit_separable(cohort, specification, method, sampling, rng, collapse)
     else:
-        from .mixed_fitting import fit_mixed  # and with it numba, which is slow to import
+        from .mixed.fitting import fit_mixed  # and with it numba, which is slow to import
 
         found = fit_mixed(cohort, specification, method, sampling, rng, collapse)
     if specification.label_prior == "rates":
@@ -48,8 +48,8 @@ def fit(
 
 def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True) -> Any:
     from ..models.graphs import collapsed_model, full_model
-    from .estimate import estimate
-    from .mixed_fitting import graph_around
+    from .mixed.estimate import estimate
+    from .mixed.fitting import graph_around
 
     specification.check("nuts", cohort)
     kernel, prior = specification.kernel, specification.covariance_prior

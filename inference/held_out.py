@@ -18,7 +18,8 @@ from ..models.kernels import Independent, Values
 from ..models.parameters import SCALE_SPREAD, typical_distance
 from ..models.sums import Sums, blocks_of
 from .posterior import Posterior, normalised
-from .predictive import Predictive, Student
+from .predictive import Predictive
+from .separable import Student
 
 
 class Folds:

@@ -5,7 +5,7 @@ exact, and its missing values are then drawn for the sake of later rows (Kong, L
 Whole rows go first, so that with one incomplete row nothing depends on those draws.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtri, gammaln, ndtr
@@ -13,7 +13,8 @@ from scipy.special import chdtri, gammaln, ndtr
 from ..data.arrays import Array
 from ..models.students import invert_triangular
 from .minors import subset_sizes
-from .predictive import FAR_PROBABILITY, Student
+from .predictive import FAR_PROBABILITY
+from .separable import Student
 
 MOST_SUBSETS = 4096  # of all classes together; a larger subject is better served by `Mixed`
 GOLDEN = (5**0.5 - 1) / 2
@@ -37,8 +38,8 @@ class Imputing(Student):
         edges = np.exp(nodes.log_weights[0, order]).cumsum()
         some = nodes.take(nodes=order[np.searchsorted(edges, chances * edges[-1])])
         noise = rng.standard_normal((1, count, (MOST_SUBSETS // n_classes).bit_length(), m + 1))
-        equal = np.full((1, count), -np.log(count))
-        return Imputing(**vars(some) | {"log_weights": equal}, noise=noise)
+        equal = replace(some, log_weights=np.full((1, count), -np.log(count)))
+        return Imputing(**vars(equal), noise=noise)
 
     def cells_each(self, n: int) -> int:
         _, _, n_classes, m = self.mean.shape

@@ -8,12 +8,12 @@ import numpy as np
 from ..data.arrays import Array
 from ..models.label_models import LABEL_MODELS
 from ..models.students import Students
-from .alone import Alone
 from .learned_prior import Learned
-from .mixed import Mixed
+from .mixed.predictive import Mixed
 from .posterior import Posterior
-from .predictive import Normal, Student
+from .separable import Normal, Student
 from .solver import Belief
+from .stacking.alone import Alone
 
 Packed = tuple[dict[str, Any], dict[str, Array]]
 

@@ -8,7 +8,7 @@ from ..models.likelihood import log_likelihood_by_subject
 from .fitted import Fit
 from .label_prior import LabelPrior
 from .labelings import all_configurations
-from .mixed import Mixed
+from .mixed.predictive import Mixed
 
 # Which targets are strays is summed over up to this many ways, and beyond that sampled.
 MOST_PATTERNS = 256

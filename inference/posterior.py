@@ -6,12 +6,13 @@ from functools import cached_property
 import numpy as np
 
 from ..data.arrays import Array, Batch, chunks, log_sum_exp
-from ..data.cohort import Targets
+from ..data.targets import Targets
 from ..models.closed_form import ClosedForm
 from ..models.kernels import DistanceKernel
 from .enumeration import Weighed, weigh
-from .predictive import Predictive, Student
+from .predictive import Predictive
 from .rules import Rule, compress
+from .separable import Student
 
 # Below this effective share of NUTS's draws, a subject is integrated by quadrature.
 LEAST_SHARE = 0.5

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..data.arrays import Array, Batch
-from ..data.cohort import Targets
+from ..data.targets import Targets
 from ..models.kernels import DistanceKernel
 from ..models.specification import check_sizes
 from .configurations import Configurations, Source
@@ -15,13 +15,13 @@ from .imputing import MOST_SUBSETS, Imputing
 from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
 from .learned_prior import Learned
-from .mixed import Mixed, affordable_draws
+from .mixed.predictive import Mixed, affordable_draws
 from .posterior import Posterior
-from .predictive import Separable, Student
+from .separable import Separable, Student
 
 if TYPE_CHECKING:
-    from .islands import Sample
-    from .particles import Mover
+    from .sampler.islands import Sample
+    from .sampler.particles import Mover
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,10 @@ class Solver(Source):
         return self._enumerate(batch) if enumerable else self._sample(batch)
 
     def _sample(self, batch: Batch) -> Configurations:
-        from .sampling import sample_configurations  # and with it numba, which is slow to import
-        from .tempering import NoSupportError
+        from .sampler.sampling import (
+            sample_configurations,  # and with it numba, which is slow to import
+        )
+        from .sampler.tempering import NoSupportError
 
         mover = self._mover(batch)
         try:
@@ -106,13 +108,13 @@ class Solver(Source):
         return Configurations(batch, sample.labels, False, *arrays, *others)
 
     def _leaders(self, batch: Batch, sample: "Sample") -> tuple[Array, Array]:
-        from .leaders import leading_configurations
+        from .sampler.leaders import leading_configurations
 
         labels, probabilities = leading_configurations(self._mover(batch), sample)
         return labels, probabilities[None]
 
     def _mover(self, batch: Batch) -> "Mover":
-        from .particles import Mover
+        from .sampler.particles import Mover
 
         nodes = self.posterior.rung(-1, batch.groups)
         return Mover(nodes, self.targets, batch.rows[0], self.prior, self.seed)

@@ -21,7 +21,7 @@ from .estimator import Estimator
 from .packing import pack, unpack
 from .record import Loaded
 from .settings import from_data, to_data
-from .stack import Stack
+from .stacking.stack import Stack
 from .trained import Predictor, Trained
 
 if TYPE_CHECKING:

@@ -6,10 +6,11 @@ from typing import Protocol
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort, Targets
+from ..data.cohort import Cohort
 from ..data.columns import Columns
 from ..data.errors import InputError, warn
 from ..data.labels import Index, PerRow
+from ..data.targets import Targets
 from .configurations import ConfigurationPosterior, Source
 from .joint import JointPrediction
 from .label_prior import LabelPrior, PriorSpec

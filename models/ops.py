@@ -40,7 +40,7 @@ class CompiledOp(Op):  # type: ignore[misc]
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> list[Any]:
         used = [None if isinstance(given.type, DisconnectedType) else given for given in by]
-        found = self.gradient(inputs, outputs, used)
+        found: list[Any] = self.gradient(inputs, outputs, used)
         return found + [grad_undefined(self, i, inputs[i]) for i in range(len(found), len(inputs))]
 
     L_op = pullback  # its name in PyTensor 2

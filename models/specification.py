@@ -6,8 +6,9 @@ from typing import TypeAlias
 
 from ..data.arrays import Array, Tensor
 from ..data.checks import check_classes, check_observed, check_variation_within_subjects
-from ..data.cohort import Cohort, Targets
+from ..data.cohort import Cohort
 from ..data.errors import InputError, listing
+from ..data.targets import Targets
 from .conjugate import Conjugate
 from .kernels import DistanceKernel, Independent, Kernel
 from .parameters import Parameters

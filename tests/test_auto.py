@@ -11,7 +11,8 @@ from sklearn.metrics import log_loss
 from tables import covariance, fit, simulated, with_effects, with_gaps, with_labels
 
 import cotarget as ct
-from cotarget.inference import alone, predictive
+from cotarget.inference import predictive
+from cotarget.inference.stacking import alone
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
 
@@ -87,7 +88,7 @@ def test_a_large_subject_answers_every_question(model):
     rows = pd.concat(
         [shifted(10, seed=3).assign(subject="one"), shifted(1, seed=4)], ignore_index=True
     )
-    joint = model.predict_joint(rows, known=rows["label"].where(rows.index < 3), effort=0.5)
+    joint = model.predict_joint(rows, known=rows["label"].where(rows.index < 3))
     assert joint.exact.tolist() == [False, True]
     assert (joint.most_probable()[:3] == rows["label"][:3]).all()
     assert (joint.most_probable() == joint.decide()).mean() > 0.6
@@ -143,7 +144,7 @@ def test_logistic_regression_is_scikit_learns():
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import scale
 
-    from cotarget.inference.variants import Fitter
+    from cotarget.inference.stacking.variants import Fitter
 
     for classes in (2, 3):
         cohort = ct.Cohort.from_table(simulated(ct.Compound(0.3), 20, classes))

@@ -20,8 +20,8 @@ def sampling(search=False):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(predictive, "MOST_CONFIGURATIONS", 1)
         if search:
-            patch.setattr("cotarget.inference.sampling.MOST_WITHOUT_SEARCH", 0)
-            patch.setattr("cotarget.inference.sampling.MOST_FROM_PRIOR", 0)
+            patch.setattr("cotarget.inference.sampler.sampling.MOST_WITHOUT_SEARCH", 0)
+            patch.setattr("cotarget.inference.sampler.sampling.MOST_FROM_PRIOR", 0)
         yield
 
 

@@ -12,9 +12,9 @@ from tables import fit, simulated
 import cotarget as ct
 from cotarget.inference.peak import posterior_peak
 from cotarget.inference.posterior import Posterior
-from cotarget.inference.predictive import Student
 from cotarget.inference.quadrature import integrate
 from cotarget.inference.rules import Rule, with_tails
+from cotarget.inference.separable import Student
 from cotarget.inference.solver import Belief
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.arrays import Array
-from cotarget.data.cohort import require_table
+from cotarget.data.targets import require_table
 from cotarget.data.columns import COORDINATES, Names, fold, numbers, select
 from cotarget.data.errors import InputError, listing
 from cotarget.data.labels import Index, PerRow, Series, class_number, per_row

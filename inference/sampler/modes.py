@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr
 
-from ..data.arrays import Array, log_sum_exp
+from ...data.arrays import Array, log_sum_exp
 from .particles import Mover, Particles, Product
 from .tempering import NoSupportError, systematic, temper
 

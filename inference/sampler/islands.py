@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Array, log_sum_exp
+from ...data.arrays import Array, log_sum_exp
 from .particles import Mover, Particles
 from .tempering import systematic
 

@@ -6,59 +6,15 @@ add up, and an effect is integrated out by eliminating its rows: first each clas
 the subject's. What is left in the corner is -2 log density. Only upper triangles are used.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..data.arrays import Array
-from ..models.compiling import compiled, inner
-from .agreement import agreement, total_agreement
-from .learned_prior import Ties
+from ...data.arrays import Array
+from ...models.compiling import compiled, inner
+from ..agreement import agreement, total_agreement
+from ..learned_prior import Ties
+from .workspace import NOBODY, Model, Subject, Work
 
-NOBODY = -1
 TRADES = 3  # tried for each target, where a prior on counts resists changes of single ones
-
-
-class Model(NamedTuple):
-    """Arrays are (nodes, classes, features, ...)."""
-
-    mean: Array
-    noise: Array  # times Psi
-    block: Array  # between any two targets of a class, where it is not among the loadings
-    loadings: Array
-    hidden: int  # how many of the loadings are the class's own
-    spatial: bool  # whether a class's covariance is written out, or is a sum over its targets
-
-
-class Subject(NamedTuple):
-    features: Array
-    own: Array  # (targets, classes, 2): further terms of a target, if not a stray and if one
-    doubts: Array
-    log_rates: Array  # (nodes, 2): likewise
-
-
-class Work(NamedTuple):
-    home: Array  # each target's class, or NOBODY for a stray
-    cells: Array  # (2, values): targets and features
-    scratch: Array
-    pieces: Array  # (targets, classes, p, p), made when first needed
-    node_of_piece: Array
-    sums: Array  # (classes, p, p)
-    summaries: Array  # (classes + 3, q, q): each class's, two on trial, and the sum of the first
-
-    @staticmethod
-    def empty(model: Model, n: int) -> "Work":
-        _, k, m, width = model.loadings.shape
-        p, cells = width + 1, m * (n if model.spatial else 1)
-        return Work(
-            np.zeros(n, np.int64),
-            np.zeros((2, cells), np.int64),
-            np.zeros((cells + p, cells + p)),
-            np.zeros((0 if model.spatial else n, k, p, p)),
-            np.full((n, k), NOBODY),
-            np.zeros((k, p, p)),
-            np.zeros((k + 3, p - model.hidden, p - model.hidden)),
-        )
 
 
 @inner
@@ -182,7 +138,8 @@ def _gather(model: Model, node: int, c: int, x: Array, psi: Array, work: Work, o
             if work.home[i] == c:
                 _make_piece(model, node, c, x, psi, work, i)
                 _add(work.sums[c], work.pieces[i, c], 1.0)
-    _summarise(model, node, c, x, psi, work, np.int64(NOBODY), np.int64(NOBODY), out)
+    nobody = NOBODY + 0 * c  # not a literal, for which all would be compiled again
+    _summarise(model, node, c, x, psi, work, nobody, nobody, out)
 
 
 @compiled
@@ -227,14 +184,12 @@ def _restart(model: Model, node: int, x: Array, psi: Array, work: Work) -> float
 
 
 @inner
-def _attempt(
-    model: Model, node: int, x: Array, psi: Array, work: Work, changes: Array, least: float
-) -> float:
-    """Make up to two `changes` (class, leaving, joining) if the log density then exceeds `least`.
+def _attempt(model: Model, node: int, x: Array, psi: Array, work: Work, least: float) -> float:
+    """Make `work.changes` if the log density then exceeds `least`.
 
     Returns the new log density, or NaN if nothing changed.
     """
-    k, summaries, a = len(work.sums), work.summaries, work.scratch
+    k, summaries, a, changes = len(work.sums), work.summaries, work.scratch, work.changes
     count = 1 + (changes[1, 0] != NOBODY)
     for slot in range(count):
         c, leaving, joining = changes[slot, 0], changes[slot, 1], changes[slot, 2]
@@ -259,11 +214,9 @@ def _attempt(
 
 
 @inner
-def _relabel(
-    subject: Subject, ties: Ties, labels: Array, counts: Array, i: int, label: int, stray: int
-) -> float:
+def _relabel(subject: Subject, ties: Ties, labels: Array, work: Work, i: int, label: int) -> float:
     """Give target i this label; return the change in the terms outside the normal density."""
-    old = labels[i]
+    old, stray, counts = labels[i], work.strays[i], work.counts
     change = subject.own[i, label, stray] - subject.own[i, old, stray]
     change += agreement(ties, labels, i, label) - agreement(ties, labels, i, old)
     change += ties.by_count[old, counts[old] - 1] - ties.by_count[old, counts[old]]
@@ -274,6 +227,37 @@ def _relabel(
     return float(change)
 
 
+@inner
+def _step(
+    model: Model, subject: Subject, ties: Ties, node: int, psi: Array, work: Work, labels: Array,
+    i: int, new: int, stray: int, partner: int, least: float,
+) -> float:  # fmt: skip
+    """Make target i of class `new`, perhaps a `stray`, and give any `partner` its old class.
+
+    As `_attempt`, where the terms outside the normal density count toward `least`.
+    """
+    old, was, changes = labels[i] + 0, work.strays[i], work.changes
+    gain = _relabel(subject, ties, labels, work, i, new)
+    gain += subject.own[i, new, stray] - subject.own[i, new, was]
+    gain += subject.log_rates[node, stray] - subject.log_rates[node, was]
+    if partner != NOBODY:
+        gain += _relabel(subject, ties, labels, work, partner, old)
+    traded = NOBODY if partner == NOBODY or work.strays[partner] else partner
+    leaving, joining = NOBODY if was else i, NOBODY if stray else i
+    changes[0, 0], changes[0, 1], changes[0, 2] = old, leaving, joining if new == old else traded
+    changes[1, 0], changes[1, 1], changes[1, 2] = NOBODY if new == old else new, traded, joining
+    density = _attempt(model, node, subject.features, psi, work, least - gain)
+    if np.isnan(density):
+        _relabel(subject, ties, labels, work, i, old)
+        if partner != NOBODY:
+            _relabel(subject, ties, labels, work, partner, new)
+        return density
+    work.strays[i], work.home[i] = stray, NOBODY if stray else new
+    if traded != NOBODY:
+        work.home[traded] = old
+    return density
+
+
 @compiled
 def sweep(
     model: Model, subject: Subject, ties: Ties, log_base: Array, psi: Array, work: Work,
@@ -282,26 +266,24 @@ def sweep(
 ) -> Array:  # fmt: skip
     """As `gibbs.sweep`, by Metropolis steps. They propose from the base, so most cost nothing."""
     x, (n, k), tails = subject.features, log_base.shape, len(subject.doubts) > 0
-    chances = np.zeros((n, k + 1))
+    chances, densities = np.zeros((n, k + 1)), np.empty(len(labels))
     for i, c in np.ndindex(n if len(order) else 0, k):
         chances[i, c + 1] = chances[i, c] + np.exp(log_base[i, c] - log_base[i].max())
-    trades = TRADES if ties.by_count[0, min(n, 2)] < 2 * ties.by_count[0, 1] else 0
-    densities, counts = np.empty(len(labels)), np.empty(k, np.int64)
-    changes, stray = np.empty((2, 3), np.int64), np.zeros(n, np.int64)
+    trades = TRADES if ties.by_count[0, min(n, 2)] < 2 * ties.by_count[0, 1] and n > 1 else 0
     for particle in range(len(labels)):
         own, node, matrices = labels[particle], nodes[particle], psi[slots[particle]]
-        counts[:] = 0
+        work.counts[:] = 0
         for i in range(n):
-            stray[i] = tails and strays[particle, i]
-            work.home[i] = NOBODY if stray[i] else own[i]
-            counts[own[i]] += 1
+            work.strays[i] = tails and strays[particle, i]
+            work.home[i] = NOBODY if work.strays[i] else own[i]
+            work.counts[own[i]] += 1
         density = _restart(model, node, x, matrices, work)
-        for step in range(len(order) * (1 + trades)):
-            i = order[step // (1 + trades)]
-            old, was, partner = np.int64(own[i]), stray[i], NOBODY
-            if step % (1 + trades):
+        for step, turn in np.ndindex(len(order), 1 + trades):
+            i, partner = order[step], NOBODY
+            old, stray = own[i] + 0, work.strays[i]
+            if turn:  # the base judges a trade first, which spares most of them the density
                 partner = int(rng.random() * n)
-                new, now = np.int64(own[partner]), was
+                new = own[partner] + 0
                 odds = log_base[i, new] - log_base[i, old] + log_base[partner, old]
                 if new == old or odds - log_base[partner, new] < -rng.standard_exponential():
                     continue
@@ -309,38 +291,21 @@ def sweep(
                 new, chance = 0, rng.random() * chances[i, k]
                 while chances[i, new + 1] <= chance:
                     new += 1
-                now = np.int64(tails and rng.random() < subject.doubts[i])
-                if new == old and now == was:
+                stray = 1 if tails and rng.random() < subject.doubts[i] else 0
+                if new == old and stray == work.strays[i]:
                     continue
-            gain = _relabel(subject, ties, own, counts, i, new, was)
-            gain += subject.own[i, new, now] - subject.own[i, new, was]
-            gain += subject.log_rates[node, now] - subject.log_rates[node, was]
-            moving = NOBODY
-            if partner != NOBODY:
-                gain += _relabel(subject, ties, own, counts, partner, old, stray[partner])
-                moving = NOBODY if stray[partner] else partner
-            leaving, joining = NOBODY if was else i, NOBODY if now else i
-            changes[0, 0], changes[0, 1] = old, leaving
-            changes[0, 2] = joining if new == old else moving
-            changes[1, 0], changes[1, 1] = NOBODY if new == old else new, moving
-            changes[1, 2] = joining
-            least = density - gain - rng.standard_exponential() / power
-            found = _attempt(model, node, x, matrices, work, changes, least)
-            if np.isnan(found):
-                _relabel(subject, ties, own, counts, i, old, was)
-                if partner != NOBODY:
-                    _relabel(subject, ties, own, counts, partner, new, stray[partner])
-                continue
-            density, stray[i], work.home[i] = found, now, NOBODY if now else new
-            if moving != NOBODY:
-                work.home[moving] = old
+            least = density - rng.standard_exponential() / power
+            move = i, new, stray, partner, least
+            found = _step(model, subject, ties, node, matrices, work, own, *move)
+            density = density if np.isnan(found) else found
         if len(order):  # afresh, as taking out a wild target costs digits
             density = _restart(model, node, x, matrices, work)
         for i in range(n):
-            density += subject.own[i, own[i], stray[i]] + subject.log_rates[node, stray[i]]
+            stray = work.strays[i]
+            density += subject.own[i, own[i], stray] + subject.log_rates[node, stray]
             if tails:
-                strays[particle, i] = stray[i]
+                strays[particle, i] = stray
         for c in range(k):
-            density += ties.by_count[c, counts[c]]
+            density += ties.by_count[c, work.counts[c]]
         densities[particle] = density + total_agreement(ties, own)
     return densities

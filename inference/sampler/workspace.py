@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Array
-from ..models.closed_form import log_evidence_constant
-from .predictive import Student
+from ...data.arrays import Array
+from ...models.closed_form import log_evidence_constant
+from ..separable import Student
 
 
 class Model(NamedTuple):

@@ -7,18 +7,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, chunks
-from ..data.cohort import Targets
-from ..models.effects import root_of
-from ..models.kernels import DistanceKernel, Kernel
-from ..models.students import Students
-from .correlations import Correlations
-from .learned_prior import Ties
-from .predictive import DOF_OF_A_DRAW, FAR_PROBABILITY, Predictive, Separable
+from ...data.arrays import Array, Batch, chunks
+from ...data.targets import Targets
+from ...models.effects import root_of
+from ...models.kernels import DistanceKernel, Kernel
+from ...models.students import Students
+from ..correlations import Correlations
+from ..learned_prior import Ties
+from ..predictive import DOF_OF_A_DRAW, FAR_PROBABILITY, Predictive
+from ..separable import Separable
+from .workspace import Model, Work
 
 if TYPE_CHECKING:
-    from .mixed_loops import Model
-    from .updates import Updates
+    from ..sampler.updates import Updates
 
 MOST_DRAWS = 2048
 MOST_DRAWN_CELLS = 10_000_000
@@ -60,9 +61,7 @@ class Mixed(Predictive):
         return Mixed.at(nodes.kernel, {**values, "mu": mu, "Sigma": sigma})
 
     @cached_property
-    def model(self) -> "Model":
-        from .mixed_loops import Model  # and with it numba, which is slow to import
-
+    def model(self) -> Model:
         sigma, block = self.sigma[0], np.broadcast_to(self.block[0, :, None], self.sigma.shape[1:])
         shared = np.broadcast_to(self.subject[0, :, None], sigma.shape)
         spatial = isinstance(self.kernel, DistanceKernel)
@@ -72,10 +71,11 @@ class Mixed(Predictive):
             sigma, hidden, written = (1 - rho) * sigma, block + rho * sigma, hidden
         roots = [root_of(each)[..., : each.shape[-1] * each.any()] for each in (hidden, shared)]
         arrays = self.mean[0], sigma, written, np.concatenate(roots, axis=-1)
-        return Model(*(np.array(a, order="C") for a in arrays), roots[0].shape[-1], spatial)
+        mean, noise, block, loadings = (np.array(array, order="C") for array in arrays)
+        return Model(mean, noise, block, loadings, roots[0].shape[-1], spatial)
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
-        from .mixed_loops import Work, enumerate_states
+        from .loops import enumerate_states  # and with it numba, which is slow to import
 
         (count, n), k = batch.rows.shape, self.mean.shape[2]
         states, work = k + (self.strays is not None), Work.empty(self.model, n)
@@ -102,7 +102,7 @@ class Mixed(Predictive):
         return densities.reshape(count, self.n_nodes, -1)
 
     def updates(self, targets: Targets, rows: Array, ties: Ties) -> "Updates":
-        from .updates import MixedUpdates
+        from ..sampler.updates import MixedUpdates
 
         return MixedUpdates(self, targets, rows, ties)
 

@@ -10,19 +10,20 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.optimize import minimize
 from scipy.special import expit, logit, rel_entr
 
-from ..data.arrays import Array
-from ..data.checks import check_covariances, check_spread
-from ..data.cohort import Cohort
-from ..data.errors import InputError
-from ..models.conjugate import Conjugate
-from ..models.effects import EFFECT_STRENGTH, Point, effect_target
-from ..models.marginal import Marginal, Slopes, block_squares
-from ..models.parameters import REACH, Parameters
-from ..models.shrinkage import Shrunk, pooled_target, toward
-from ..models.specification import Specification
-from ..models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
-from ..models.students import Students
-from .threads import stop_if_abandoned
+from ...data.arrays import Array
+from ...data.checks import check_covariances, check_spread
+from ...data.cohort import Cohort
+from ...data.errors import InputError
+from ...models.conjugate import Conjugate
+from ...models.effects import EFFECT_STRENGTH, Point, effect_target
+from ...models.marginal import Marginal
+from ...models.parameters import REACH, Parameters
+from ...models.shrinkage import Shrunk, pooled_target, toward
+from ...models.slopes import Slopes, block_squares
+from ...models.specification import Specification
+from ...models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
+from ...models.students import Students
+from ..threads import stop_if_abandoned
 
 MOST_ROUNDS = 40
 PRIOR_WEIGHT = 0.1  # of the kernel's prior: as in eq. 19 the data decide, unless they say nothing
@@ -103,7 +104,8 @@ class _Search:
         mean = point.mean + cho_solve(factor, slopes.scores.sum(0).ravel()).reshape(k, m)
         scatter, count = _pseudo_data(point.sigma, slopes.observed, slopes.expected)
         sigma = self._sigma(scatter, np.maximum(count - 1, 0))
-        self.point = Point(mean, sigma, *self._effects(slopes), point.values)
+        subject, block = self._effects(slopes)
+        self.point = Point(mean, sigma, subject, block, point.values)
         return height
 
     def _of_means(self, slopes: Slopes) -> Array:

@@ -5,7 +5,7 @@ Work is counted and never timed, so that a seed always gives the same result.
 
 import numpy as np
 
-from ..data.arrays import log_sum_exp
+from ...data.arrays import log_sum_exp
 from .islands import RECORDS, Islands, Sample
 from .modes import Modes
 from .particles import Mover

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, log_sum_exp
-from ..data.cohort import Targets
-from ..models.students import Students
-from .configurations import Configurations, Source
-from .label_prior import LabelPrior
-from .labelings import all_configurations, marginalise, sum_over_targets
-from .predictive import FAR_PROBABILITY, MOST_CONFIGURATIONS
+from ...data.arrays import Array, Batch, log_sum_exp
+from ...data.targets import Targets
+from ...models.students import Students
+from ..configurations import Configurations, Source
+from ..label_prior import LabelPrior
+from ..labelings import all_configurations, marginalise, sum_over_targets
+from ..predictive import FAR_PROBABILITY, MOST_CONFIGURATIONS
 
 DRAWS = 2048
 RUNNERS_UP = 39
@@ -28,7 +28,7 @@ class Alone:
         """(targets, classes)"""
         each = self.students.log_density(features)
         by_class = [log_sum_exp((each + shares)[:, shares > -np.inf]) for shares in self.log_shares]
-        return self.power * np.column_stack(by_class)
+        return np.asarray(self.power * np.column_stack(by_class))
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source:
         return _Product(self, targets, prior, seed)

@@ -8,10 +8,10 @@ and d is that residual's variance. So each update is of rank one.
 
 import numpy as np
 
-from ..data.arrays import Array
-from ..models.compiling import compiled, inner
-from .agreement import agreement, total_agreement
-from .learned_prior import Ties
+from ...data.arrays import Array
+from ...models.compiling import compiled, inner
+from ..agreement import agreement, total_agreement
+from ..learned_prior import Ties
 from .workspace import Model, State
 
 JOIN, LEAVE = 1, -1

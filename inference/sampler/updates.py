@@ -4,13 +4,15 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from ..data.arrays import Array, log_sum_exp
-from ..data.cohort import Targets
-from . import gibbs, mixed_loops
-from .correlations import Correlations
-from .learned_prior import Ties
-from .mixed import Mixed
-from .predictive import Student
+from ...data.arrays import Array, log_sum_exp
+from ...data.targets import Targets
+from ..correlations import Correlations
+from ..learned_prior import Ties
+from ..mixed.loops import sweep as mixed_sweep
+from ..mixed.predictive import Mixed
+from ..mixed.workspace import Subject, Work
+from ..separable import Student
+from . import gibbs
 from .workspace import Model, State
 
 # A target's density on its own is raised to this power to propose its class, and its probability
@@ -63,7 +65,7 @@ class MixedUpdates(Updates):
         self.psi, self.ties, self.model = Correlations(nodes, targets, rows), ties, nodes.model
         self.features = features = np.ascontiguousarray(targets.features[rows])
         n, alone = len(rows), nodes.alone()
-        self.work = mixed_loops.Work.empty(self.model, n)
+        self.work = Work.empty(self.model, n)
         rate = nodes.stray_rate[0, :, None]
         densities, self.doubts = alone.log_density(features), np.empty(0)
         own = np.zeros((n, len(alone.mean), 2))
@@ -87,10 +89,10 @@ class MixedUpdates(Updates):
         power: float, rng: np.random.Generator,
     ) -> Array:  # fmt: skip
         densities = np.empty(len(nodes))
-        subject = mixed_loops.Subject(self.features, self.own, self.doubts, self.log_rates)
+        subject = Subject(self.features, self.own, self.doubts, self.log_rates)
         for own, psi, slots in self.psi.in_runs(nodes):
             part, astray = labels[own], strays[own]
             given = self.model, subject, self.ties, log_base, psi, self.work, slots, nodes[own]
-            densities[own] = mixed_loops.sweep(*given, part, astray, order, power, rng)
+            densities[own] = mixed_sweep(*given, part, astray, order, power, rng)
             labels[own], strays[own] = part, astray
         return densities

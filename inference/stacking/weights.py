@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import minimize_scalar
 
-from ..data.arrays import Array, log_sum_exp
-from ..data.cohort import Cohort
-from ..data.errors import CotargetWarning, InputError
-from ..data.progress import progress
-from ..models.shrinkage import subject_folds
+from ...data.arrays import Array, log_sum_exp
+from ...data.cohort import Cohort
+from ...data.errors import CotargetWarning, InputError
+from ...data.progress import progress
+from ...models.shrinkage import subject_folds
+from ..configurations import ConfigurationPosterior
+from ..label_prior import LabelPrior
+from ..solver import Belief
 from .alone import Alone
-from .configurations import ConfigurationPosterior
-from .label_prior import LabelPrior
-from .solver import Belief
 from .stack import Stack
 from .variants import PLAIN, Fitter, Variant, variants_for
 

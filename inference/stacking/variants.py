@@ -5,21 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.cohort import Cohort
-from ..models.kernels import Compound, Independent
-from ..models.label_models import label_model_for
-from ..models.shrinkage import Shrunk, pooled_covariance
-from ..models.specification import Specification
-from ..models.students import Students
+from ...data.cohort import Cohort
+from ...models.kernels import Compound, Independent
+from ...models.label_models import label_model_for
+from ...models.shrinkage import Shrunk, pooled_covariance
+from ...models.specification import Specification
+from ...models.students import Students
+from ..draws import Sampling
+from ..fitting import fit
+from ..label_fitting import estimate_label_model
+from ..learned_prior import Learned
+from ..mixed.predictive import Mixed
+from ..posterior import Posterior
+from ..separable import Student
+from ..solver import Belief
 from .alone import Alone
-from .draws import Sampling
-from .fitting import fit
-from .label_fitting import estimate_label_model
-from .learned_prior import Learned
-from .mixed import Mixed
-from .posterior import Posterior
-from .predictive import Student
-from .solver import Belief
 
 PLAIN = Specification(Independent(), Shrunk())
 HEAVY = replace(PLAIN, tails="heavy")

@@ -5,20 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data.arrays import Array
-from ..data.cohort import Cohort
-from ..models.closed_form import Conditional
-from ..models.conjugate import Conjugate
-from ..models.kernels import Kernel
-from ..models.specification import Specification
-from ..models.sums import Sums
-from . import summaries
-from .draws import Draws, Sampling
+from ...data.arrays import Array
+from ...data.cohort import Cohort
+from ...models.closed_form import Conditional
+from ...models.conjugate import Conjugate
+from ...models.kernels import Kernel
+from ...models.specification import Specification
+from ...models.sums import Sums
+from .. import summaries
+from ..draws import Draws, Sampling
+from ..fitted import Fit
+from ..posterior import Posterior
+from ..predictive import Predictive
+from ..separable import Student
 from .estimate import Estimate, estimate
-from .fitted import Fit
-from .mixed import Mixed, affordable_draws
-from .posterior import Posterior
-from .predictive import Predictive, Student
+from .predictive import Mixed, affordable_draws
 
 
 def fit_mixed(
@@ -41,7 +42,7 @@ def graph_around(
     cohort: Cohort, specification: Specification, found: Estimate, collapse: bool
 ) -> Any:
     """The PyMC model, whose Omega, scales and strays come from the estimate."""
-    from ..models.mixed_graphs import mixed_model  # and with it PyMC
+    from ...models.mixed_graphs import mixed_model  # and with it PyMC
 
     if specification.is_conjugate:
         specification = replace(specification, covariance_prior=found.prior)
@@ -97,7 +98,7 @@ def _by_nuts(
     rng: np.random.Generator,
     collapse: bool,
 ) -> Fit:
-    from .nuts import sample
+    from ..nuts import sample
 
     model, kernel = graph_around(cohort, specification, found, collapse), specification.kernel
     wanted = [

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, log_sum_exp
-from ..data.cohort import Targets
-from ..models.label_models import Neighbours
+from ...data.arrays import Array, Batch, log_sum_exp
+from ...data.targets import Targets
+from ...models.label_models import Neighbours
+from ..configurations import Configurations, Source
+from ..label_prior import LabelPrior
+from ..solver import Belief
 from .alone import Alone
-from .configurations import Configurations, Source
-from .label_prior import LabelPrior
-from .solver import Belief
 
 MOST_KEPT = 1 << 13  # of an enumerated variant's configurations, where another is sampled
 EFFECTIVE_DRAWS = 100  # that any sample of configurations is taken to be worth
@@ -34,7 +34,10 @@ class Stack:
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source:
         usual = LabelPrior(prior.classes, np.log(self.rates)[None])
-        shares = list(zip(self.variants, effort * self.weights, strict=True))
+        # Variants share the effort by weight; more evenly where the user's knowledge may change it.
+        informed = prior.function is not None or (prior.log_factors != usual.log_factors).any()
+        efforts = effort * (np.sqrt(self.weights) if informed else self.weights)
+        shares = list(zip(self.variants, efforts, strict=True))
         given, plain = (
             [variant.source(targets, each, seed, share) for variant, share in shares]
             for each in (prior, usual)

@@ -5,7 +5,7 @@ Frequencies then say nothing, so these are found by climbing, and weighed by the
 
 import numpy as np
 
-from ..data.arrays import Array, log_sum_exp
+from ...data.arrays import Array, log_sum_exp
 from .islands import Sample
 from .particles import Mover, Product
 

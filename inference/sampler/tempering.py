@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..data.arrays import Array, log_sum_exp
+from ...data.arrays import Array, log_sum_exp
 from .particles import Mover, Particles, Product
 
 KEPT_SHARE = 0.9  # of the effective particles, at each step

@@ -1,0 +1,1 @@
+"""Models with effects, heavy tails or missing values."""

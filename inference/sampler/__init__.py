@@ -1,0 +1,1 @@
+"""Configurations of subjects that are too large to enumerate."""

@@ -1,0 +1,1 @@
+"""The variants that `AutoClassifier` weighs, and their mixture."""
