@@ -102,7 +102,7 @@ def numbers(table: pd.DataFrame, names: Sequence[str], *, blanks: bool = False) 
             holds = "is blank" if is_blank(first)[0] else f"holds {str(first.iloc[0])!r}"
             raise InputError(
                 f"{cell(table, name, bad)} {holds}, where a finite number is needed. "
-                "Correct it, remove the row, or leave the column out."
+                f"Correct it, {'leave it blank, ' * blanks}remove the row, or leave the column out."
             )
     return values
 

@@ -77,7 +77,8 @@ def is_r_row_number(table: pd.DataFrame, name: str) -> bool:
 
 def _counts_rows(name: str, values: Array, subjects: Array) -> bool:
     """Rows may have been dropped, or tables joined. A measure in whole numbers would have ties."""
-    if not (values == np.round(values)).all():
+    values, subjects = values[~np.isnan(values)], subjects[~np.isnan(values)]
+    if not len(values) or not (values == np.round(values)).all():
         return False
     n, steps = len(values), np.diff(values)
     distinct = len(np.unique(values)) == n

@@ -90,7 +90,7 @@ def _split_irregular(body: bytes, header: Header) -> list[Column]:
                 f"that contains {header.view!r}."
             )
     # Among rows that nearly all reach the last column, a short one has lost a cell somewhere.
-    filled = [k for k, row in enumerate(rows) if sum(map(bool, row)) > len(names) / 2]
+    filled = [k for k, row in enumerate(rows) if sum(map(bool, row)) > min(len(names) / 2, 1)]
     short = [k for k in filled if len(rows[k]) < len(names)]
     if short and names[-1] and len(short) <= len(filled) / 5:
         raise InputError(

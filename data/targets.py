@@ -71,11 +71,24 @@ class Targets:
         counts = pd.Series(self.missing.sum(0), self.columns.features)
         where = [f"{n} in {name!r}" for name, n in counts[counts > 0].nlargest(6).items()]
         more = ", ..." if len(where) < np.count_nonzero(counts) else ""
+        rows, empty = self.index[self.missing.any(1)], self.index[self.missing.all(1)]
         warn(
             f"{counts.sum()} of {self.missing.size} feature values are missing "
-            f"({', '.join(where)}{more}), in {self.missing.any(1).sum()} of {len(self.index)} "
-            f"rows. {consequence}"
+            f"({', '.join(where)}{more}), in {len(rows)} of {len(self.index)} rows "
+            f"({_some_rows(rows)}). {consequence}"
+            + (f" No feature at all is in row {_some_rows(empty)}." if len(empty) else "")
         )
+
+    @cached_property
+    def positions(self) -> Array:
+        """The coordinates, and a last column that orders targets at one place by their features.
+
+        It is a hash, since the order of the rows, or of the values, could tell of the labels.
+        """
+        if not self.columns.coords:
+            return self.coords
+        hashes = pd.util.hash_array(self.features.ravel()).reshape(self.features.shape).sum(1)
+        return np.column_stack([self.coords, hashes])
 
     @property
     def n_subjects(self) -> int:
@@ -96,3 +109,7 @@ def require_table(table: object) -> None:
         raise InputError("The table's columns have several levels. Give each one a single name.")
     if not len(table):
         raise InputError("The table has no rows.")
+
+
+def _some_rows(rows: Index) -> str:
+    return ", ".join(map(str, rows[:5])) + (", ..." if len(rows) > 5 else "")

@@ -125,8 +125,8 @@ def _check(models: Mapping[str, JointClassifier]) -> None:
     for name, model in models.items():
         if not isinstance(model, JointClassifier):
             raise InputError(
-                f"{name!r} is a {type(model).__name__}, not a JointClassifier, so it has no one "
-                "likelihood. Cross-validate it (cross_validate, cotarget cv)."
+                f"{name!r} is not a JointClassifier, so it has no one likelihood. "
+                "Cross-validate it (cross_validate, cotarget cv)."
             )
         if not hasattr(model, "trained_"):
             raise InputError(f"{name!r} has not been fitted. Call its fit first.")

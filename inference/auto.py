@@ -9,6 +9,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data.cohort import Cohort
 from ..data.columns import Names
+from ..data.errors import InputError, warn
+from ..data.labels import PerRow
 from .estimator import Estimator, as_seed
 from .trained import Trained
 
@@ -47,6 +49,17 @@ class AutoClassifier(Estimator):
         self.classes = classes
         self.random_state = random_state
 
+    def cohort(self, X: pd.DataFrame, y: PerRow) -> Cohort:
+        """Columns x, y and z that nobody asked for are passed over if they cannot be read."""
+        try:
+            return super().cohort(X, y)
+        except InputError as error:
+            if self.coords is not None:
+                raise
+            cohort = self._cohort(X, y, read_coords=False)
+            warn(f"The coordinates are not used. {error}")
+            return cohort
+
     def fit_cohort(self, cohort: Cohort) -> Self:
         from .stacking.weights import fit_stack
 
@@ -70,13 +83,15 @@ class AutoClassifier(Estimator):
             + (f" (temperature {row['temperature']:.2f})" if row["temperature"] != 1 else "")
             for name, row in used.iterrows()
         )
+        joint = used["weight"][~used.index.str.startswith("one at a time")].sum()
         return (
-            "Targets were classified jointly within subjects by a stack of variants of the model "
-            "of Wang et al. (2015), with class covariances shrunk toward the pooled one, trained "
-            f"on {trained.class_counts.sum():,} targets in {trained.n_subjects:,} subjects. The "
-            f"weights of {len(self.summary_)} candidates were chosen to minimise the log loss of "
-            "held-out subjects, by cross-validation within the training data, which also set the "
-            f"temperatures of those that take targets one at a time. The weights were {weights}."
+            "Targets were classified by a stack of variants of the model of Wang et al. (2015), "
+            "with class covariances shrunk toward the pooled one, trained on "
+            f"{trained.class_counts.sum():,} targets in {trained.n_subjects:,} subjects. Weights "
+            "were chosen to minimise the log loss of held-out subjects, by cross-validation within "
+            "the training data, which also set the temperatures of the variants that take targets "
+            f"one at a time. The weights were {weights}. In all, {joint:.0%} went to variants that "
+            "classify a subject's targets jointly."
         )
 
     @property

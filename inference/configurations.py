@@ -76,7 +76,7 @@ class Source(ABC):
 
     def log_prior(self, batch: Batch) -> Array:
         """(configurations, subjects), for every configuration."""
-        log_prior = self.prior.of_all(batch, self.targets.coords)
+        log_prior = self.prior.of_all(batch, self.targets.positions)
         if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
             raise InputError(
                 "The prior, with any known labels, rules out every configuration of subject "

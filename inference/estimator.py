@@ -44,6 +44,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def cohort(self, X: pd.DataFrame, y: PerRow) -> Cohort:
         """The checked arrays that `fit` would use, for `collapsed_model` and the like."""
+        return self._cohort(X, y, read_coords=self._reads_coords)
+
+    def _cohort(self, X: pd.DataFrame, y: PerRow, *, read_coords: bool) -> Cohort:
         return Cohort.from_table(
             X,
             y,
@@ -53,7 +56,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             log=self.log,
             coords=self.coords,
             classes=self.classes,
-            read_coords=self._reads_coords,
+            read_coords=read_coords,
         )
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:

@@ -61,20 +61,20 @@ class LabelPrior:
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
 
-    def of_all(self, batch: Batch, coords: Array) -> Array:
+    def of_all(self, batch: Batch, positions: Array) -> Array:
         """(configurations, subjects), for every configuration in counting order."""
         rows, n = batch.rows[:1] if len(self.log_factors) == 1 else batch.rows, batch.rows.shape[1]
         total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0))
         if self.learned is not None:
-            total = total + self.learned.of_all(coords[batch.rows])
+            total = total + self.learned.of_all(positions[batch.rows])
         if self.function is not None:
             if n not in self._tables:
                 self._tables[n] = self._weigh(product(self.classes.tolist(), repeat=n))
             total = total + self._tables[n][:, None]
         return np.broadcast_to(total, (len(total), len(batch.groups)))
 
-    def ties(self, coords: Array) -> Ties:
-        return (self.learned or Learned(np.ones(len(self.classes)), LabelModel())).ties(coords)
+    def ties(self, positions: Array) -> Ties:
+        return (self.learned or Learned(np.ones(len(self.classes)), LabelModel())).ties(positions)
 
     def of_function(self, labels: Array) -> Array:
         """The function's log weights for configurations (count, targets) of class numbers."""

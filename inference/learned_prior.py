@@ -26,15 +26,15 @@ class Learned:
     rates: Array
     model: LabelModel
 
-    def of_all(self, coords: Array) -> Array:
+    def of_all(self, positions: Array) -> Array:
         """The factor beyond the rates, (configurations, subjects or 1), in counting order."""
-        n, n_classes = coords.shape[1], len(self.rates)
+        n, n_classes = positions.shape[1], len(self.rates)
         by_count = self.model.by_count(self.rates, np.arange(n + 1.0), np)
         counts = np.bitwise_count(class_subsets(n, n_classes))
         total = np.take_along_axis(by_count, counts, 1).sum(0)[:, None]
         labels, (ends, gains) = (
             all_configurations(n, n_classes),
-            self.model.edges(self.rates, coords),
+            self.model.edges(self.rates, positions),
         )
         for (one, other), gain in zip(
             ends.transpose(1, 2, 0), gains.transpose(1, 2, 0), strict=True
@@ -43,8 +43,8 @@ class Learned:
             total = total + (own == labels[:, other]) * np.take_along_axis(gain, own, 0)
         return np.asarray(total)
 
-    def ties(self, coords: Array) -> Ties:
-        n, (ends, gains) = len(coords), self.model.edges(self.rates, coords[None])
+    def ties(self, positions: Array) -> Ties:
+        n, (ends, gains) = len(positions), self.model.edges(self.rates, positions[None])
         targets, neighbours = ends[0].ravel(), ends[0, :, ::-1].ravel()
         order = np.argsort(targets, kind="stable")
         return Ties(

@@ -29,7 +29,9 @@ def log_likelihoods(cohort: Cohort, fit: Fit, draws: dict[str, Array]) -> Array:
 
 
 def _of_subject(nodes: Mixed, cohort: Cohort, rows: Array, rng: np.random.Generator) -> Array:
-    untied = LabelPrior(cohort.classes, np.zeros((1, cohort.n_classes))).ties(cohort.coords[rows])
+    untied = LabelPrior(cohort.classes, np.zeros((1, cohort.n_classes))).ties(
+        cohort.positions[rows]
+    )
     updates, labels = nodes.updates(cohort, rows, untied), cohort.labels[rows].astype(np.int8)
     doubts = updates.doubts
     if 0 < len(doubts) <= np.log2(MOST_PATTERNS):

@@ -1,6 +1,7 @@
 """The `cotarget` command. Its commands import what they need as they run, so help is instant."""
 
 import warnings
+from functools import cache
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
@@ -20,9 +21,10 @@ class Commands(click.Group):
     """Turns cotarget's errors and warnings into plain lines on standard error."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        say_once = cache(lambda text: click.echo(f"Warning: {text}", err=True))
         with warnings.catch_warnings():
             warnings.simplefilter("default", CotargetWarning)
-            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_: say_once(str(message))
             try:
                 return super().invoke(ctx)
             except InputError as error:

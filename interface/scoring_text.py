@@ -95,6 +95,8 @@ def describe_comparison(table: pd.DataFrame) -> str:
     said = f"{best} ranks first by {table.attrs['ranked_by']}."
     if len(close):
         said += f" Within two standard errors of it: {some(close)}."
+    if table["elpd_exact"].isna().any():
+        said += " Without a closed form there is no elpd_exact, so errors and gaps are of PSIS."
     if table["high_k"].any():
         said += " PSIS is unreliable for as many subjects as high_k counts."
     said += " These score the features given the labels; `cotarget cv` scores the classification."

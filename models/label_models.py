@@ -55,9 +55,11 @@ class LabelModel:
         """The log factor (classes, counts) for a class that has 0, 1, 2, ... targets."""
         return np.zeros((len(rates), len(counts)))
 
-    def edges(self, rates: Array, coords: Array) -> Edges:
-        """For subjects of one size, at `coords` (subjects, targets, axes)."""
-        return Edges(np.empty((len(coords), 0, 2), int), np.empty((len(coords), 0, len(rates))))
+    def edges(self, rates: Array, positions: Array) -> Edges:
+        """For subjects of one size, at their `Targets.positions`."""
+        return Edges(
+            np.empty((len(positions), 0, 2), int), np.empty((len(positions), 0, len(rates)))
+        )
 
 
 class CountModel(LabelModel, ABC):
@@ -150,7 +152,7 @@ class Neighbours(LabelModel):
     def statistics(cohort: Cohort) -> Statistics:
         lengths, odds = [], []
         for _, rows in cohort.by_size:
-            ends, length = spanning_trees(cohort.coords[rows])
+            ends, length = spanning_trees(cohort.positions[rows])
             first, second = (np.take_along_axis(cohort.labels[rows], e, 1) for e in ends.T.mT)
             lengths.append(length.ravel())
             odds.append(((first == second) / cohort.class_rates[first]).ravel())
@@ -159,8 +161,8 @@ class Neighbours(LabelModel):
     def log_likelihood(self, statistics: Statistics, xp: ModuleType) -> Tensor:
         return xp.log1p(self._copying(statistics["lengths"], xp) * (statistics["odds"] - 1)).sum()
 
-    def edges(self, rates: Array, coords: Array) -> Edges:
-        ends, lengths = spanning_trees(coords)
+    def edges(self, rates: Array, positions: Array) -> Edges:
+        ends, lengths = spanning_trees(positions)
         copying = self._copying(lengths, np)[..., None]
         return Edges(ends, np.log1p(copying / (1 - copying) / rates))
 

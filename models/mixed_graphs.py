@@ -21,7 +21,7 @@ from .graphs import (
     ragged_sums,
     variable_of,
 )
-from .kernels import DistanceKernel, Independent, Kernel, Values, common_correlation
+from .kernels import DistanceKernel, Kernel, Values, common_correlation
 from .label_models import LabelModel
 from .likelihood import log_likelihood
 from .ops import Invert
@@ -63,7 +63,7 @@ def mixed_model(
         if strays is not None:
             mu, sigma = means_and_covariances(tame, prior)
             rows = rows - (mu - pm.Data("class_means", tame.class_means))[_labels(cohort)]
-            normal = _log_normal(rows, sigma, cohort, kernel, values)
+            normal = _log_normal(rows, sigma, cohort, kernel, values, around)
             _add_mixture(normal, strays, cohort, gaps)
         elif collapse and isinstance(prior, Conjugate):
             sums = _sums(rows, tame, kernel, values)
@@ -106,17 +106,17 @@ def _effect(name: str, owners: Array, tame: Cohort, informed: Array) -> Tensor:
     covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
     log_det, precision = Invert()(covariance[None])
     log_det_both, given_data = Invert()(precision + pm.Data(f"{name}_informed", informed))
-    free, of_row = _for_each_owner(name, owners, m, pm.Flat)
+    free, of_row = _for_each_owner(name, owners, m)
     effects = free @ pt.linalg.cholesky(given_data[0]).T
     squares = ((effects @ precision[0]) * effects).sum()
     pm.Potential(f"{name}_effects", -(squares + free.shape[0] * (log_det + log_det_both)[0]) / 2)
     return effects[of_row]
 
 
-def _for_each_owner(name: str, owners: Array, m: int, kind: Any) -> tuple[Tensor, Tensor]:
+def _for_each_owner(name: str, owners: Array, m: int) -> tuple[Tensor, Tensor]:
     distinct, which = np.unique(owners, return_inverse=True)
     count = pm.Data(f"{name}_count", np.array(len(distinct)))
-    return kind(f"{name}_noise", shape=(count, m)), pm.Data(f"{name}_of_row", which)
+    return pm.Flat(f"{name}_noise", shape=(count, m)), pm.Data(f"{name}_of_row", which)
 
 
 def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
@@ -149,19 +149,30 @@ def _squares(rows: Tensor, weights: Tensor) -> Tensor:
 
 
 def _log_normal(
-    rows: Tensor, sigma: Tensor, cohort: Cohort, kernel: Kernel, values: Values
+    rows: Tensor, sigma: Tensor, cohort: Cohort, kernel: Kernel, values: Values, around: Point
 ) -> Tensor:
     """Of each target, given a block effect rho Sigma that stands for the compound kernel."""
-    labels, m = _labels(cohort), cohort.n_features
-    if not isinstance(kernel, Independent):
-        rho = pt.as_tensor(common_correlation(kernel, values)).reshape((-1, 1, 1))
-        root = pt.linalg.cholesky(sigma) * pt.sqrt(rho)
-        noise, of_row = _for_each_owner("block", cohort.blocks, m, pm.Normal)
-        rows = rows - (root[labels] * noise[of_row][:, None]).sum(-1)
-        sigma = (1 - rho) * sigma
-    log_det, precision = Invert()(sigma)
-    squares = ((precision[labels] * rows[:, None]).sum(-1) * rows).sum(-1)
-    return log_likelihood(1, m, 0, log_det[labels], squares)
+    (log_det, precision), labels, m = Invert()(sigma), _labels(cohort), cohort.n_features
+
+    def log_density(x: Tensor, classes: Tensor, share: Tensor) -> Tensor:
+        squares = ((precision[classes] * x[:, None]).sum(-1) * x).sum(-1) / share[classes]
+        return log_likelihood(1, m, pt.log(share)[classes], log_det[classes], squares)
+
+    rho = common_correlation(kernel, values) * pt.ones(cohort.n_classes)
+    if kernel.free or common_correlation(kernel, {}):
+        blocks = np.unique(cohort.blocks)
+        classes = pm.Data("block_classes", blocks % cohort.n_classes)
+        free, of_row = _for_each_owner("block", cohort.blocks, m)
+        # As in `_effect`, the unit is about the effect's spread given its targets.
+        size = pm.Data("block_size", len(cohort.index) / len(blocks))
+        spread = ((1 / rho + size / (1 - rho)) ** -0.5)[classes]
+        root = pm.Data("block_root", np.linalg.cholesky(around.sigma))[classes]
+        effects = spread[:, None] * (root * free[:, None]).sum(-1)
+        pm.Potential(
+            "block_effects", (log_density(effects, classes, rho) + m * pt.log(spread)).sum()
+        )
+        rows = rows - effects[of_row]
+    return log_density(rows, labels, 1 - rho)
 
 
 def _add_mixture(normal: Tensor, strays: Students, cohort: Cohort, gaps: Tensor | None) -> None:

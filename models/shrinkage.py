@@ -1,12 +1,13 @@
 """Class covariances shrunk toward the pooled one, by an amount that is learned."""
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from scipy.special import gammaln
 
 from ..data.arrays import Array, log_sum_exp
-from ..data.checks import check_spread
+from ..data.checks import COLLINEAR_BELOW, check_spread
 from ..data.cohort import Cohort
 from ..data.errors import InputError
 from .conjugate import Conjugate
@@ -30,8 +31,9 @@ class Shrunk:
     strength: float | None = None
 
     def __post_init__(self) -> None:
-        if self.strength is not None and not 0 < self.strength <= 1e6:
-            raise InputError(f"strength must be above 0 and at most 1e6, not {self.strength}.")
+        usable = isinstance(self.strength, Real) and 0 < float(self.strength) <= 1e6
+        if self.strength is not None and not usable:
+            raise InputError(f"strength must be above 0 and at most 1e6, not {self.strength!r}.")
 
     def strength_for(self, cohort: Cohort) -> float:
         check_spread(cohort)
@@ -63,6 +65,8 @@ def pooled_target(scatters: Array, counts: Array) -> Array:
     scatter, count = scatters.sum(0), max(float(counts.sum()), 1.0)
     variances = np.diag(scatter) / count
     eigenvalues = np.linalg.eigvalsh(scatter / np.sqrt(np.outer(variances, variances)))
+    if count > len(variances):  # an exact dependence would break on the first rounded row
+        eigenvalues[eigenvalues < COLLINEAR_BELOW * count] = count
     heights = _log_evidence(np.maximum(eigenvalues, 0)[None], np.array([count]))
     strength = _expected_strength(heights)
     return np.asarray((scatter + strength * np.diag(variances)) / (count + strength))
@@ -90,11 +94,14 @@ def learned_strength(cohort: Cohort) -> float:
 
 
 def subject_folds(cohort: Cohort, count: int) -> list[Array]:
-    """Subjects dealt into folds by their class counts, whatever the order of the table.
+    """Subjects dealt into folds by their class counts, whatever their ids, order or units.
 
     A subject is never held out if its fold would take a class's last values of a feature.
     """
-    order = np.lexsort((cohort.subject_ids.astype(str), *cohort.block_sizes.T))
+    scaled = np.nan_to_num(cohort.centred / np.nanstd(cohort.centred, 0))
+    order = np.lexsort(
+        (np.bincount(cohort.subjects, scaled.sum(1)).round(6), *cohort.block_sizes.T)
+    )
     seen = np.zeros((cohort.block_sizes.size, cohort.n_features), dtype=int)
     np.add.at(seen, cohort.blocks, ~cohort.missing)
     seen = seen.reshape(cohort.n_subjects, -1)

@@ -145,10 +145,11 @@ class Specification:
         return None
 
     def check(self, method: str, cohort: Cohort) -> None:
-        if not (self.is_conjugate or callable(self.covariance_prior)):
+        prior = self.covariance_prior
+        if isinstance(prior, type) or not (self.is_conjugate or callable(prior)):
             raise InputError(
                 "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
-                f"function of the cohort, not {self.covariance_prior!r}."
+                f"function of the cohort, not {prior!r}."
             )
         if obstacle := self.obstacle(method, cohort):
             raise InputError(obstacle)

@@ -5,15 +5,15 @@ import numpy as np
 from ..data.arrays import Array
 
 
-def spanning_trees(coords: Array) -> tuple[Array, Array]:
-    """Minimum spanning trees of subjects at `coords` (subjects, targets, axes), by Prim's method.
+def spanning_trees(positions: Array) -> tuple[Array, Array]:
+    """Minimum spanning trees of subjects at `Targets.positions`, by Prim's method.
 
     Returns the edges' ends (subjects, targets - 1, 2) and lengths. Ties are broken by position,
     so that on a grid the tree does not depend on the order of the rows.
     """
-    count, n, _ = coords.shape
-    order = np.lexsort(coords.transpose(2, 0, 1))
-    coords, each = np.take_along_axis(coords, order[..., None], 1), np.arange(count)
+    count, n, _ = positions.shape
+    order = np.lexsort(positions.transpose(2, 0, 1)[::-1])
+    coords, each = np.take_along_axis(positions[..., :-1], order[..., None], 1), np.arange(count)
     ends, lengths = np.empty((count, n - 1, 2), int), np.empty((count, n - 1))
     gap, nearest = np.full((count, n), np.inf), np.zeros((count, n), int)
     outside, newest = np.ones((count, n), bool), np.zeros(count, int)

@@ -140,6 +140,27 @@ def test_a_class_of_three_rows_in_one_subject_with_missing_values():
     assert list(model.predict(rare.assign(f1=9.2))) == ["c"] * 3
 
 
+def test_wrong_units_are_flagged_far(model):
+    rows = shifted(5, seed=1)
+    with pytest.warns(ct.CotargetWarning, match="far from every class"):
+        assert model.predict_joint(rows.assign(f1=100 * rows["f1"] + 50)).far.mean() > 0.7
+
+
+def test_ids_and_the_order_of_rows_change_nothing():
+    table = simulated(ct.Compound(0.4), 12)
+    renamed = table.assign(subject=table["subject"].str[::-1]).iloc[::-1]
+    assert_allclose(auto(renamed).predict_proba(table), auto(table).predict_proba(table), atol=1e-3)
+
+
+def test_the_user_is_told_what_the_stack_does_without():
+    table = simulated(ct.Compound(0.4), 12)
+    with pytest.warns(ct.CotargetWarning, match="does without .* repeat an earlier row"):
+        model = auto(pd.concat([table, table], ignore_index=True))
+    assert "In all, 0% went to variants that classify" in model.describe()
+    with pytest.warns(ct.CotargetWarning, match="The coordinates are not used. Column 'z'"):
+        assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").columns.coords == ()
+
+
 def test_logistic_regression_is_scikit_learns():
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import scale

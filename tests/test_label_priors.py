@@ -89,9 +89,10 @@ def test_targets_trade_classes_under_an_even_prior(monkeypatch):
     assert sampled.error.max() < 0.015
 
 
-def test_neighbours_on_a_grid_do_not_depend_on_the_order_of_rows():
+@pytest.mark.parametrize("y", [[0, 9, 0, 9], 0], ids=["grid", "coincident"])
+def test_tied_neighbours_do_not_depend_on_the_order_of_rows(y):
     model = fit(with_labels(TRUTHS["Neighbours"], 40), label_prior="neighbours")
-    rows = with_labels(TRUTHS["Neighbours"], 1, seed=1).assign(x=[0, 0, 9, 9], y=[0, 9, 0, 9], z=0)
+    rows = with_labels(TRUTHS["Neighbours"], 1, seed=1).assign(x=[0, 0, 9, 9], y=y, z=0)
     assert_allclose(
         model.predict_proba(rows.iloc[[2, 0, 3, 1]]), model.predict_proba(rows)[[2, 0, 3, 1]]
     )

@@ -1,6 +1,7 @@
 """Missing values under the paper's model: at prediction, in training, and in every tool."""
 
 from itertools import product
+from pathlib import Path
 
 import dense
 import numpy as np
@@ -140,3 +141,23 @@ def test_a_feature_that_a_class_lacks_is_refused(train):
         fit(holed, covariance_prior="shrunk")
     with pytest.raises(ct.InputError, match="needs whole rows"):
         ct.ClosedForm(ct.Cohort.from_table(with_gaps(train, 0.1)))
+
+
+def test_a_blank_does_not_make_row_numbers_a_feature(train):
+    numbered = train.assign(n=np.where(np.arange(len(train)) == 5, np.nan, np.arange(len(train))))
+    with pytest.warns(ct.CotargetWarning, match="numbering the rows: 'n'"):
+        assert fit(numbered).features_ == ["f1", "f2", "f3"]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("Source: hospital", "looks like a note or a total"),
+        ("Total,,12.1,", "looks like a note or a total"),
+        ("s9,0.5", "has 2 cells where others have 4"),
+    ],
+)
+def test_what_is_no_target_is_not_taken_for_missing_values(run, train, new, last, message):
+    fit(train).save("model.nc")
+    Path("new.csv").write_text(new[["subject", "f1", "f2", "f3"]].to_csv(index=False) + last)
+    assert message in run("predict", "model.nc", "new.csv", status=2).stderr

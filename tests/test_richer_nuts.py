@@ -9,7 +9,7 @@ from tables import covariance, fit, simulated, with_effects, with_gaps
 import cotarget as ct
 from cotarget.inference import compilation
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*feature values are missing")]
 
 T, B = covariance(2, 1, 0.8), covariance(2, 2, 0.4)
 SIGMA = np.array([covariance(2, 3), covariance(2, 4, 1.5)])

@@ -14,6 +14,8 @@ from ...data.arrays import Array
 from ...data.checks import check_covariances, check_spread
 from ...data.cohort import Cohort
 from ...data.errors import InputError
+from ...data.progress import progress
+from ...models.closed_form import ClosedForm
 from ...models.conjugate import Conjugate
 from ...models.effects import EFFECT_STRENGTH, Point, effect_target
 from ...models.marginal import Marginal
@@ -23,6 +25,7 @@ from ...models.slopes import Slopes, block_squares
 from ...models.specification import Specification
 from ...models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
 from ...models.students import Students
+from ..peak import maximise
 from ..threads import stop_if_abandoned
 
 MOST_ROUNDS = 40
@@ -47,16 +50,23 @@ class Estimate:
 def estimate(cohort: Cohort, specification: Specification) -> Estimate:
     search, previous = _Search(cohort, specification), -np.inf
     each = SETTLED_FOR_EACH[specification.tails]
-    for _ in range(MOST_ROUNDS):
+    for number in progress(range(MOST_ROUNDS), "Estimating"):
         stop_if_abandoned()
         of_strays = search.weigh_strays()
-        search.move_kernel()
+        if number < _kernel_moves(cohort, specification):
+            search.move_kernel()
         for _ in range(2 if specification.heavy_tails and not specification.effects else 4):
             height = search.step() + of_strays
         if abs(height - previous) < SETTLED_WITHIN + each * len(cohort.index):
             break
         previous = height
     return search.result()
+
+
+def _kernel_moves(cohort: Cohort, specification: Specification) -> float:
+    """Each is dozens of steps' work, and on a wide table would only follow Sigma's noise."""
+    n, m = cohort.features.shape
+    return 0 if specification.is_separable and n < 5 * m else max(2e8 / (n * m**3), 3)
 
 
 class _Search:
@@ -85,6 +95,10 @@ class _Search:
             self.omega = self.given.omega_for(self.tame)
         else:
             check_covariances(self.tame)
+        if specification.is_separable and self.parameters.size:  # start from the filled table's
+            given = Shrunk(self.strength) if isinstance(prior, Shrunk) else self.given
+            form = ClosedForm(self.tame, specification.kernel, given)
+            self.theta = maximise(form.log_posterior, self.theta, roughly=True)
         self.effect = effect_target(self.tame)
         counts = cohort.class_counts - 1.0
         self.point = Point(
@@ -168,7 +182,7 @@ class _Search:
             return float(each) if np.isfinite(each) else 1e6
 
         bounds = [(-5, 5), *((x - REACH / 2, x + REACH / 2) for x in parameters.centre)]
-        options = {"maxiter": 8, "eps": 1e-6, "ftol": 0, "gtol": 0.05 / len(self.weights)}
+        options = {"maxiter": 8, "eps": 1e-6, "ftol": 0, "gtol": 0.1 / len(self.weights)}
         found = minimize(depth, np.r_[0, self.theta], bounds=bounds, options=options).x
         self.point, self.theta = at(found), found[1:]
 

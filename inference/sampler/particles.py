@@ -57,7 +57,7 @@ class Mover:
     ) -> None:
         self.nodes, self.label_prior, self.rng = nodes, prior, np.random.default_rng(seed)
         self.coords = targets.coords[rows]
-        self.updates = nodes.updates(targets, rows, prior.ties(self.coords))
+        self.updates = nodes.updates(targets, rows, prior.ties(targets.positions[rows]))
         factors = prior.of_targets(rows) + self.updates.hint
         totals = log_sum_exp(factors)
         self.prior = Product(factors - totals[:, None], nodes.log_weights[0])

@@ -63,7 +63,7 @@ class _Mixture(Source):
         return all(source.can_enumerate(n) for source in self.given)
 
     def far(self, batch: Batch) -> Array:
-        return np.asarray(np.all([source.far(batch) for source in self.given], axis=0))
+        return self.given[0].far(batch)  # the plain variant, which every stack has
 
     def solve(self, batch: Batch) -> Configurations:
         parts = [source.solve(batch) for source in self.given]

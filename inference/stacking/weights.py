@@ -9,7 +9,7 @@ from scipy.optimize import minimize_scalar
 
 from ...data.arrays import Array, log_sum_exp
 from ...data.cohort import Cohort
-from ...data.errors import CotargetWarning, InputError
+from ...data.errors import CotargetWarning, InputError, warn
 from ...data.progress import progress
 from ...models.shrinkage import subject_folds
 from ..configurations import ConfigurationPosterior
@@ -35,6 +35,8 @@ SMALLEST_PROBABILITY = 1e-6
 
 # Once this many targets are held out, a variant that has earned no weight is not tried further.
 ENOUGH_TO_DROP = 300
+
+FAILED = "Could not be fitted."
 
 
 @dataclass
@@ -74,6 +76,8 @@ def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
                         replace(model, power=entry.power) if isinstance(model, Alone) else model
                     )
                     models[entry.variant.name] = calibrated
+    if failed := [entry for entry in entries if entry.remark.startswith(FAILED)]:
+        warn(f"The stack does without {len(failed)} of its variants. {failed[0].remark}")
     kept = [entry for entry in entries if entry.weight > 0]
     weights = np.array([entry.weight for entry in kept])
     stack = Stack(tuple(models[entry.variant.name] for entry in kept), weights, cohort.class_rates)
@@ -136,7 +140,7 @@ def _fitted(entry: Entry, fitter: Fitter) -> Alone | Belief | None:
     try:
         return entry.variant.fit(fitter)
     except InputError as error:
-        entry.remark = f"Could not be fitted. {error}"
+        entry.remark = f"{FAILED} {error}"
         return None
 
 

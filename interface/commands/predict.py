@@ -12,6 +12,8 @@ from .. import options
 if TYPE_CHECKING:
     import pandas as pd
 
+    from cotarget.data.columns import Columns
+
 
 @click.command()
 @click.argument("model", type=options.FILE)
@@ -68,6 +70,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         sheet=given["sheet"],
     )
     with options.naming(table):
+        _refuse_notes(rows, columns)
         joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
@@ -81,6 +84,22 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     for result, path in zip(tables, outputs, strict=True):
         if result is not None:
             write_table(result, path)
+
+
+def _refuse_notes(rows: "pd.DataFrame", columns: "Columns") -> None:
+    """A total or a footnote would otherwise pass as a subject with missing values."""
+    import numpy as np
+
+    from cotarget.data.columns import find
+
+    ids, missing = rows[find(rows, columns.subject)], np.isnan(columns.feature_values(rows))
+    is_total = ids.str.fullmatch(r"(grand )?(totals?|sum|mean|average):?", case=False, na=False)
+    suspect = missing.all(1) | missing.any(1) & is_total.to_numpy()
+    if (notes := suspect & ~ids.duplicated(keep=False).to_numpy() & ids.notna().to_numpy()).any():
+        raise InputError(
+            f"Row {rows.index[notes][0]} ({ids[notes].iloc[0]!r}) lacks feature values and is its "
+            "subject's only row, so it looks like a note or a total. Remove it, or fill it in."
+        )
 
 
 def _either(given: dict[str, Any], option: str, parse: Any) -> Any:

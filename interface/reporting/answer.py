@@ -1,6 +1,6 @@
 """The report's opening: does joint classification help, by how much, and how sure is that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
@@ -47,6 +47,9 @@ def summary(inquiry: Inquiry) -> list[Text]:
     if INDEPENDENT not in result.baselines:
         said = "Unknown: independent classification could not be fitted to set against."
         return [Text(said, "unclear"), Text(basis)]
+    if inquiry.cohort.n_subjects == len(inquiry.cohort.index):
+        said = "No: every subject has one target, so there is nothing to classify jointly."
+        return [Text(said, "unclear"), Text(basis)]
     if inquiry.is_independent(name):
         said = f"No difference: the model {name} predicts as independent classification does."
         return [Text(said, "unclear"), Text(basis)]
@@ -54,30 +57,49 @@ def summary(inquiry: Inquiry) -> list[Text]:
     gaps = gaps[gaps["score"].isin(JUDGED)]
     against = gaps[gaps["baseline"] == INDEPENDENT].set_index("score")
     winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != INDEPENDENT), "baseline"]
-    headline = verdict({str(k): v for k, v in against["outcome"].items()}, list(winners.unique()))
-    return [headline, Text(_numbers(result.scores, name, against)), Text(basis)]
+    outcomes, numbers = (
+        {str(k): v for k, v in against["outcome"].items()},
+        _numbers(result.scores, name, against),
+    )
+    if inquiry.differs_only_by_being_joint(name):
+        return [verdict(outcomes, list(winners.unique())), Text(numbers), Text(basis)]
+    beaten = gaps.loc[gaps["outcome"] == "better", "baseline"]
+    level = [each for each in result.baselines if each not in {*beaten, *winners, INDEPENDENT}]
+    numbers += (
+        f" This model differs from {INDEPENDENT} in more than being joint, and part of any gain "
+        "can come from shrinkage, heavy tails or calibration."
+    )
+    headline = verdict(outcomes, list(winners.unique()), f"the model {name!r}", level)
+    return [headline, Text(numbers), Text(basis)]
 
 
-def verdict(outcomes: dict[str, str], winners: list[str]) -> Text:
+def verdict(
+    outcomes: dict[str, str],
+    winners: list[str],
+    what: str = "joint classification",
+    level: Sequence[str] = (),
+) -> Text:
     """From each score's outcome against independence, and the other baselines that win clearly."""
     better, worse, unclear = (
         " and ".join(SCORE_NAMES[score] for score, found in outcomes.items() if found == wanted)
         for wanted in ("better", "worse", "unclear")
     )
     if better and worse:
-        said = f"Partly: joint classification improves the {better} and worsens the {worse}."
+        said = f"Partly: {what} improves the {better} and worsens the {worse}."
     elif better:
-        said = f"Yes: joint classification improves the {better} on this table."
+        said = f"Yes: {what} improves the {better} on this table."
     elif worse:
-        said = f"No: joint classification worsens the {worse} on this table."
+        said = f"No: {what} worsens the {worse} on this table."
     else:
-        said = "Not clearly: this table does not tell joint from independent classification."
+        said = f"Not clearly: this table does not tell {what} from independent classification."
     if unclear and (better or worse):
         said += f" The {unclear} does not clearly change."
     if winners:
         said += f" The joint model {'still loses' if better else 'loses'} to {', '.join(winners)}."
+    if better and level:
+        said += f" It does not clearly beat {', '.join(level)}, which take targets one at a time."
     kind = "worse" if worse and not better else "unclear"
-    return Text(said, "better" if better and not (worse or winners) else kind)
+    return Text(said, "better" if better and not (worse or winners or level) else kind)
 
 
 def _numbers(scores: pd.DataFrame, name: str, against: pd.DataFrame) -> str:

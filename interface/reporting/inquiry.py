@@ -19,6 +19,7 @@ from cotarget.evaluation.contenders import COLUMN_OPTIONS, Contender, Steps, var
 from cotarget.evaluation.cross_validation import cross_validate
 from cotarget.evaluation.folds import Folds, Units
 from cotarget.evaluation.labelled import labelled_rows
+from cotarget.inference.classifier import JointClassifier
 
 INDEPENDENT = "BDA"
 
@@ -100,6 +101,12 @@ class Inquiry:
         return INDEPENDENT in result.baselines and np.allclose(
             result.probabilities_of(name), result.probabilities_of(INDEPENDENT), rtol=0, atol=1e-6
         )
+
+    def differs_only_by_being_joint(self, name: str) -> bool:
+        model = self.models[name].model
+        if not isinstance(model, JointClassifier):
+            return False
+        return not (model.specification().is_shrunk or model.specification().heavy_tails)
 
     def _attempt(self, models: Mapping[str, Steps]) -> Assessment | InputError:
         estimators = {

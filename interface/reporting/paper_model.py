@@ -40,7 +40,11 @@ class PaperModel:
                 usual.append("exponential")
             else:
                 warn("Subjects this large are slow under a kernel of distance. Name one to try it.")
-        settings += [{"kernel": k, "random_state": self.inquiry.options["seed"]} for k in usual]
+        # The same prior for all, so that the kernels alone differ; a stack's is shrunk.
+        prior = settings[0]["covariance_prior"] if settings else "shrunk"
+        shared = {"random_state": self.inquiry.options["seed"]}
+        shared["covariance_prior"] = None if callable(prior) else prior
+        settings += [{"kernel": kernel, **shared} for kernel in usual]
         models: dict[str, JointClassifier] = {}
         for each in settings:
             model = JointClassifier(**self.inquiry.columns, **each)
