@@ -2,7 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint benchmark
+NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb notebooks/answers/*.ipynb))
+EXECUTE := $(BIN)/python -m nbconvert --to notebook --execute --ExecutePreprocessor.timeout=600
+
+.PHONY: demo test lint benchmark notebooks check-notebooks
 
 demo: $(VENV)/has-package
 	$(BIN)/cotarget demo
@@ -20,6 +23,14 @@ lint: $(VENV)/has-lint
 
 benchmark: $(VENV)/has-package
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
+
+notebooks: $(VENV)/has-notebooks
+	$(EXECUTE) --inplace --CoalesceStreamsPreprocessor.enabled=True \
+		--ExecutePreprocessor.record_timing=False --ExecutePreprocessor.store_widget_state=False \
+		$(NOTEBOOKS)
+
+check-notebooks: $(VENV)/has-notebooks
+	$(EXECUTE) --stdout $(NOTEBOOKS) >/dev/null
 
 $(VENV)/has-package: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("cotarget needs Python 3.11 or newer; try: make PYTHON=python3.13" if sys.version_info < (3, 11) else 0)'

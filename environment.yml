@@ -8,4 +8,4 @@ dependencies:
   - pip
   # The versions of PyMC and the rest are stated once, in pyproject.toml.
   - pip:
-      - .[test]
+      - .[test,notebooks]
