@@ -5,13 +5,16 @@ BIN := $(abspath $(VENV))/bin
 NOTEBOOKS ?= $(sort $(wildcard notebooks/*.ipynb notebooks/answers/*.ipynb))
 EXECUTE := $(BIN)/python -m nbconvert --to notebook --execute --ExecutePreprocessor.timeout=600
 
-.PHONY: demo test lint benchmark notebooks check-notebooks
+.PHONY: demo test test-slow lint benchmark notebooks check-notebooks
 
 demo: $(VENV)/has-package
 	$(BIN)/cotarget demo
 
 test: $(VENV)/has-test
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+test-slow: $(VENV)/has-test
+	$(BIN)/pytest -n auto --maxprocesses 4 -m slow
 
 # mypy reads a fresh install, because the folders here only become one package when installed.
 lint: $(VENV)/has-lint

@@ -92,7 +92,7 @@ class ClosedForm:
         *,
         empirical: bool = False,
     ) -> None:
-        prior = as_conjugate(prior, cohort)
+        prior = as_conjugate(prior, cohort, as_kernel(kernel))
         self.cohort, self.kernel, self.prior = cohort, as_kernel(kernel), prior
         self.parameters = Parameters.of(self.kernel, cohort)
         self.blocks = blocks_of(cohort, self.kernel)

@@ -36,7 +36,8 @@ def collapsed_model(
     Its potential, `evidence`, is eq. 12 up to a constant.
     """
     with pm.Model(coords=coordinates(cohort)) as model:
-        add_evidence(cohort, kernel_sums(cohort, kernel), as_conjugate(prior, cohort))
+        prior = as_conjugate(prior, cohort, as_kernel(kernel))
+        add_evidence(cohort, kernel_sums(cohort, kernel), prior)
     return model
 
 
@@ -48,6 +49,8 @@ def full_model(
     `prior` is `Conjugate(...)`, `Shrunk(...)`, `LKJ(...)`, or a function of the cohort that creates
     PyMC variables and returns mu (class, feature) and Sigma (class, feature, other_feature).
     """
+    if isinstance(prior, Shrunk):
+        prior = as_conjugate(prior, cohort, as_kernel(kernel))
     with pm.Model(coords=coordinates(cohort)) as model:
         separable_likelihood(cohort, kernel, *means_and_covariances(cohort, prior))
     return model
@@ -84,10 +87,8 @@ def add_likelihood(cohort: Cohort, sums: Sums, mu: Tensor, sigma: Tensor) -> Ten
 
 def means_and_covariances(cohort: Cohort, prior: CovariancePrior) -> tuple[Tensor, Tensor]:
     """Create `mu` and `Sigma` in the current model."""
-    if isinstance(prior, Conjugate | Shrunk):
-        mu, sigma = _conjugate(as_conjugate(prior, cohort), cohort)
-    else:
-        mu, sigma = prior(cohort)
+    assert not isinstance(prior, Shrunk)
+    mu, sigma = _conjugate(prior, cohort) if isinstance(prior, Conjugate) else prior(cohort)
     named = pm.modelcontext(None).named_vars
     mu = mu if "mu" in named else pm.Deterministic("mu", mu, dims=MU)
     return mu, sigma if "Sigma" in named else pm.Deterministic("Sigma", sigma, dims=SIGMA)

@@ -91,7 +91,9 @@ def test_a_large_subject_answers_every_question(model):
     joint = model.predict_joint(rows, known=rows["label"].where(rows.index < 3))
     assert joint.exact.tolist() == [False, True]
     assert (joint.most_probable()[:3] == rows["label"][:3]).all()
-    assert (joint.most_probable() == joint.decide()).mean() > 0.6
+    best = joint.configurations("one", top=3)
+    assert best.loc[0, "labels"] == tuple(joint.most_probable()[:40])
+    assert 0 < best["probability"].sum() < 1
     counts = joint.count_distribution("a")
     assert_allclose(
         counts @ counts.columns, joint.probabilities["a"].groupby(rows["subject"]).sum(), atol=0.3
@@ -156,7 +158,7 @@ def test_the_user_is_told_what_the_stack_does_without():
     table = simulated(ct.Compound(0.4), 12)
     with pytest.warns(ct.CotargetWarning, match="does without .* repeat an earlier row"):
         model = auto(pd.concat([table, table], ignore_index=True))
-    assert "In all, 0% went to variants that classify" in model.describe()
+    assert model.summary_.filter(like="compound", axis=0)["weight"].sum() == 0
     with pytest.warns(ct.CotargetWarning, match="The coordinates are not used. Column 'z'"):
         assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").columns.coords == ()
 

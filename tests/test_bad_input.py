@@ -21,7 +21,6 @@ def with_cell(table, column, value, row=3):
 @pytest.mark.parametrize(
     ("column", "value", "message"),
     [
-        ("f2", np.nan, "Column 'f2', row 3, is blank"),
         ("f2", np.inf, "Column 'f2', row 3, holds 'inf'"),
         ("f2", 1e200, "Column 'f2', row 3, holds '1e"),
         ("f2", "<0.5", "Column 'f2', row 3, holds '<0.5'"),
@@ -132,7 +131,7 @@ def test_prediction(train, new):
     for table, message in [
         (new.drop(columns="f2"), "no column 'f2'"),
         (new.drop(columns="subject"), "no column 'subject'"),
-        (with_cell(new, "f3", None), "Column 'f3', row 3, is blank"),
+        (with_cell(new, "f3", "?"), "Column 'f3', row 3, holds '.'.*leave it blank"),
         (new.to_numpy(), "Expected a pandas DataFrame"),
     ]:
         with pytest.raises(ct.InputError, match=message):

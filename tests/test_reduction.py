@@ -65,6 +65,6 @@ def test_bad_cells_and_counts_are_named():
     table = noise(5)
     with pytest.raises(ct.InputError, match="how many"):
         Reduce().fit(table, "label")
-    table.loc[7, "f3"] = np.nan
+    table.loc[7, "f3"] = np.inf
     with pytest.raises(ct.InputError, match="'f3', row 7"):
         Reduce(screen=2).fit(table, "label")

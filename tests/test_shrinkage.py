@@ -40,9 +40,9 @@ def test_the_strength_follows_how_much_the_covariances_differ(truth):
     assert abs(np.log(strength(table) / truth)) < 1.5
 
 
-def test_equal_covariances_are_pooled():
+def test_equal_covariances_get_far_more_than_the_priors_six_targets():
     table = ct.simulate(np.eye(3), np.eye(3), np.ones((100, 3), int), "independent", seed=0)
-    assert strength(table) > 300
+    assert strength(table) > 6 * np.exp(1.5)
 
 
 def test_a_class_of_three_rows():

@@ -89,7 +89,7 @@ class _Search:
         self.given = prior if isinstance(prior, Conjugate) else Conjugate()
         self.strength, self.omega = 0.0, np.zeros((m, m))
         if isinstance(prior, Shrunk):
-            self.strength = prior.strength_for(self.tame)
+            self.strength = prior.strength_for(self.tame, specification.kernel)
         elif self.given.omega is not None:
             self.strength = self.given.delta_for(m) - m + 1
             self.omega = self.given.omega_for(self.tame)

@@ -9,9 +9,9 @@ from scipy.optimize import minimize_scalar
 
 from ...data.arrays import Array, log_sum_exp
 from ...data.cohort import Cohort
+from ...data.dealing import subject_folds
 from ...data.errors import CotargetWarning, InputError, warn
 from ...data.progress import progress
-from ...models.shrinkage import subject_folds
 from ..configurations import ConfigurationPosterior
 from ..label_prior import LabelPrior
 from ..solver import Belief
