@@ -74,7 +74,7 @@ def beside_peers(tables: dict[str, tuple[pd.DataFrame, list[str]]]) -> Iterator[
     yield dict(zip(map(str, range(len(cells))), cells, strict=True))
 
 
-def on_simulated_tables(replicates: int = 5) -> Iterator[Row]:
+def on_simulated_tables(replicates: int = 10) -> Iterator[Row]:
     """The paper's model is true, and is fitted by quadrature to the same training subjects."""
     for subjects, rho in [(16, 0.735), (50, 0.3), (50, 0.735), (200, 0.735)]:
         losses = np.zeros(2)

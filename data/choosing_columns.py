@@ -3,7 +3,7 @@
 import pandas as pd
 
 from .arrays import Array
-from .columns import COORDINATES, Columns, Names, find, fold, select
+from .columns import Columns, Names, default_axes, find, select
 from .default_features import default_features, gives_labels, is_r_row_number
 from .errors import InputError, listing
 
@@ -25,7 +25,7 @@ def choose_columns(
     if label in names and gives_labels(table[find(table, label)], labels):
         names.remove(label)
     unwanted = set(select(names, exclude, "a column to exclude"))
-    xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
+    xyz = default_axes(names)
     usual = [name for name in xyz if name not in unwanted and not is_r_row_number(table, name)]
     axes = select(names, usual if coords is None else coords, "a coordinate")
     if len(axes) > 3:

@@ -61,6 +61,11 @@ def find(table: pd.DataFrame, name: Hashable) -> Any:
     return matches[0]
 
 
+def default_axes(names: Sequence[str]) -> list[str]:
+    """Those of x, y and z that are among the names."""
+    return [name for axis in COORDINATES for name in names if fold(name) == axis]
+
+
 def fold(name: object) -> str:
     return str(name).strip().casefold()
 

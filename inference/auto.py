@@ -61,7 +61,7 @@ class AutoClassifier(Estimator):
             return cohort
 
     def fit_cohort(self, cohort: Cohort) -> Self:
-        from .stacking.weights import fit_stack
+        from .stacking.contest import fit_stack
 
         seed = as_seed(self.random_state)
         stack, summary = fit_stack(cohort, seed)

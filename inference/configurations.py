@@ -19,6 +19,8 @@ from .threads import Result, in_threads
 # Configuration probabilities past this many are not kept, but computed again when asked for.
 KEPT_CELLS = 1 << 25
 
+ENOUGH_COVERAGE = 0.8  # for a sample's frequencies to rank its configurations
+
 
 @dataclass(frozen=True)
 class Configurations:
@@ -38,7 +40,9 @@ class Configurations:
     @cached_property
     def leaders(self) -> tuple[Array, Array]:
         """Labels that include the most probable, and their probabilities for each subject."""
-        return (self.labels, self.weights) if self.find_leaders is None else self.find_leaders()
+        if self.find_leaders is None or self.coverage >= ENOUGH_COVERAGE:
+            return self.labels, self.weights
+        return self.find_leaders()
 
     def take(self, run: slice) -> "Configurations":
         if len(self.batch.groups) == 1:

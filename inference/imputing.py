@@ -1,7 +1,7 @@
 """The closed form for a new subject with missing values, by sequential imputation.
 
 Given the earlier rows of its class, a row is a Student t. The density of what it has observed is
-exact, and its missing values are then drawn for the sake of later rows (Kong, Liu and Wong 1994).
+exact, and its missing values are then drawn for the sake of later rows.
 Whole rows go first, so that with one incomplete row nothing depends on those draws.
 """
 
@@ -28,12 +28,8 @@ class Imputing(Student):
     def drawn_from(nodes: Student, count: int, rng: np.random.Generator) -> "Imputing":
         """With the kernel's parameters spread evenly over any first few nodes."""
         _, _, n_classes, m = nodes.mean.shape
-        order = np.lexsort(
-            [
-                np.arange(nodes.n_nodes),
-                *(v.reshape(len(v), -1)[:, 0] for v in nodes.values.values()),
-            ]
-        )
+        keys = [value.reshape(len(value), -1)[:, 0] for value in nodes.values.values()]
+        order = np.lexsort([np.arange(nodes.n_nodes), *keys])
         chances = (rng.random() + GOLDEN * np.arange(count)) % 1
         edges = np.exp(nodes.log_weights[0, order]).cumsum()
         some = nodes.take(nodes=order[np.searchsorted(edges, chances * edges[-1])])
@@ -63,17 +59,15 @@ class Imputing(Student):
         densities = np.zeros(rest.shape[:-2])
         for k in range(n):
             dof = self.dof[0, 0][:, None, None] - m + 1 + np.arange(k + 1)[:, None, None, None]
-            variance = a[..., 0, 0]
-            scale = variance[..., None, None] * scatter
+            variance = a[..., :1, :1]
+            scale = variance * scatter
             density, row = _step(rest[..., 0, :], missing[:, k], scale, dof, self.noise[0, :, k])
             densities = np.concatenate([densities, densities + density])
             if k + 1 < n:  # each subset goes on without this row, and with it
-                share = a[..., 1:, :1] / variance[..., None, None]
+                share = a[..., 1:, :1] / variance
                 a = _both(a[..., 1:, 1:], -share * a[..., :1, 1:])
                 rest = _both(rest[..., 1:, :], -share * row[..., None, :])
-                scatter = _both(
-                    scatter, row[..., None] * row[..., None, :] / variance[..., None, None]
-                )
+                scatter = _both(scatter, row[..., None] * row[..., None, :] / variance)
         bits = np.arange(1 << n)[:, None] >> np.arange(n) & 1
         renumbered = bits @ (1 << np.argsort(order, axis=1)).T
         return np.take_along_axis(densities, renumbered[:, None, None], axis=0)
@@ -87,11 +81,9 @@ def _step(
     The row is a t with the scale matrix `scale` / dof, and `dof` is by the size of the subset.
     """
     (count, m), sizes = missing.shape, subset_sizes(len(dof) - 1)
-    each, order, seen = (
-        np.arange(count)[:, None],
-        np.argsort(missing, 1, kind="stable"),
-        (~missing).sum(1),
-    )
+    # With its observed values first, one Cholesky factor gives both the margin and the conditional.
+    each, order = np.arange(count)[:, None], np.argsort(missing, 1, kind="stable")
+    seen = (~missing).sum(1)
     root = np.linalg.cholesky(scale[..., each[..., None], order[:, :, None], order[:, None]])
     row, observed, white = row[..., each, order], np.arange(m) < seen[:, None], np.zeros(row.shape)
     diagonal = np.diagonal(root, axis1=-2, axis2=-1)

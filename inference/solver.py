@@ -103,7 +103,7 @@ class Solver(Source):
             error = np.hypot(error, 0.5 * np.linalg.norm(sample.of_nodes))
         evidence = np.array([sample.log_evidence + mover.log_total])
         arrays = sample.weights[None], sample.marginals[None], error[None], evidence
-        leaders = partial(self._leaders, batch, sample) if sample.coverage < 0.8 else None
+        leaders = partial(self._leaders, batch, sample)
         others = sample.coverage, leaders, sample.evidence_error
         return Configurations(batch, sample.labels, False, *arrays, *others)
 

@@ -18,9 +18,8 @@ class Marginal:
         self.kernel, sizes = kernel, np.bincount(cohort.subjects)
         self.solver = Dense if isinstance(kernel, DistanceKernel) else Pooled
         each = (sizes ** (1 + (self.solver is Dense)) + cohort.n_classes).mean()
-        runs = chunks(
-            cohort.n_subjects, cells_each=int(each * cohort.n_features**2), budget=1 << 20
-        )
+        cells = int(each * cohort.n_features**2)
+        runs = chunks(cohort.n_subjects, cells_each=cells, budget=1 << 20)
         order, ends = np.argsort(cohort.subjects, kind="stable"), np.r_[0, sizes.cumsum()]
         self.parts = [
             (

@@ -14,7 +14,7 @@ from .sums import class_rho
 
 
 class Pooled:
-    """Without distances, in time linear in a subject's targets.
+    """In time linear in a subject's targets.
 
     The compound kernel is a block effect rho Sigma and independent noise (1 - rho) Sigma. Blocks'
     effects are integrated first, then subjects'. A target counts by its entry in `weights`.
@@ -27,13 +27,13 @@ class Pooled:
         patterns, pattern = missing_patterns(cohort.missing)
         kinds, kind = np.unique(pattern * cohort.n_classes + labels, return_inverse=True)
         pattern, label = np.divmod(kinds, cohort.n_classes)
-        whitener, log_det = marginal_whitener(
-            ((1 - self.rho) * point.sigma)[label], patterns[pattern]
-        )
+        noise = (1 - self.rho) * point.sigma
+        whitener, log_det = marginal_whitener(noise[label], patterns[pattern])
         self.whitener, self.precision = whitener[kind], (whitener.mT @ whitener)[kind]
         self.white = apply(self.whitener, np.nan_to_num(cohort.features - point.mean[labels]))
         self.constant = log_det[kind] + (~cohort.missing).sum(1) * LOG_2PI
 
+        # Each block's effect, and what the block then tells of the subject's: `passing` of it all.
         blocks, self.block = np.unique(cohort.blocks, return_inverse=True)
         self.subject, self.label = np.divmod(blocks, cohort.n_classes)
         self.between = (point.block + self.rho * point.sigma)[self.label]
@@ -89,7 +89,7 @@ class Pooled:
         return log_mean_density(1 - self.weights) - log_mean_density(-self.weights)
 
     def _given_subject(self) -> tuple[Array, Array, Array]:
-        """Blocks' scores; targets' whitened residuals from their effects, and those's variance."""
+        """Blocks' scores, targets' whitened residuals from their effects, and the effects' variance."""
         effect = self.subject_effect[self.subject]
         scores = self.pull - apply(self.block_precision, effect)
         effect = effect + apply(self.between, scores)
@@ -110,7 +110,6 @@ def _integrate(root: Array, precision: Array, pull: Array) -> tuple[Array, Array
 def _add(values: Array, owners: Array, weights: Array | None = None, count: int = 0) -> Array:
     """The sum of `values` for each owner."""
     n, count = len(owners), count or owners.max() + 1
-    adder = csr_array(
-        (np.ones(n) if weights is None else weights, owners, np.arange(n + 1)), (n, count)
-    )
+    entries = np.ones(n) if weights is None else weights
+    adder = csr_array((entries, owners, np.arange(n + 1)), (n, count))
     return np.asarray(adder.T @ values.reshape(n, -1)).reshape(count, *values.shape[1:])

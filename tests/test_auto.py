@@ -167,7 +167,7 @@ def test_logistic_regression_is_scikit_learns():
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import scale
 
-    from cotarget.inference.stacking.variants import Fitter
+    from cotarget.inference.stacking.fitter import Fitter
 
     for classes in (2, 3):
         cohort = ct.Cohort.from_table(simulated(ct.Compound(0.3), 20, classes))

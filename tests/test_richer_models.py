@@ -180,3 +180,8 @@ def test_options_that_make_no_model_are_refused(options, message):
 def test_a_subject_too_large_for_a_dense_covariance_is_refused():
     with pytest.raises(ct.InputError, match=r"102 targets, and the limit .* is 100"):
         fit(cohort(3, sizes=(51, 51)), "exponential", "empirical", effects="subject")
+
+
+def test_targets_at_one_place_need_a_nugget_beside_effects_too():
+    with pytest.raises(ct.InputError, match="is not positive definite"):
+        fit(cohort().assign(x=0, y=0, z=0), "exponential(9, 0)", "empirical", effects="subject")

@@ -113,6 +113,9 @@ class _Search:
         """Move the means and covariances; return the log likelihood from before."""
         point, (k, m) = self.point, self.point.mean.shape
         slopes, height = self.marginal.slopes(point, self.weights)
+        if not np.isfinite(height):
+            form = ClosedForm(self.tame, self.specification.kernel, Shrunk(1))
+            raise form.singular_subject({name: v[None] for name, v in point.values.items()})
         self.information = np.einsum("cfcg->cfg", slopes.information)
         factor = cho_factor(self._of_means(slopes))
         mean = point.mean + cho_solve(factor, slopes.scores.sum(0).ravel()).reshape(k, m)

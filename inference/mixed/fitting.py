@@ -9,6 +9,7 @@ from ...data.arrays import Array
 from ...data.cohort import Cohort
 from ...models.closed_form import Conditional
 from ...models.conjugate import Conjugate
+from ...models.dimensions import OF_VARIABLE
 from ...models.kernels import Kernel
 from ...models.specification import Specification
 from ...models.sums import Sums
@@ -101,32 +102,21 @@ def _by_nuts(
     from ..nuts import sample
 
     model, kernel = graph_around(cohort, specification, found, collapse), specification.kernel
-    wanted = [
-        *kernel.free,
-        "gram",
-        "mu",
-        "Sigma",
-        "subject_covariance",
-        "class_covariance",
-        "stray_rate",
-    ]
-    draws = sample(model, [name for name in wanted if name in model.named_vars], sampling, rng, 0.5)
+    names = [n for n in (*kernel.free, *OF_VARIABLE, "stray_rate", "gram") if n in model.named_vars]
+    draws = sample(model, names, sampling, rng, jitter=0.5)  # further out, all could become strays
     chosen = rng.permutation(draws.count)[: affordable_draws(*found.point.mean.shape)]
     nodes: Predictive | None = None
-    if "gram" in draws.variables:
+    if "gram" in names:  # mu and Sigma were integrated out
         tame, prior = found.tame, found.prior
         pseudo_data = prior.sums(prior.omega_for(tame), tame.class_counts, tame.class_means)
         given = Conditional.of(Sums(draws.flat["gram"], None), pseudo_data, tame.class_means)
         mu, sigma = given.draw(rng)
-        draws = _with(
-            draws.only(name for name in draws.variables if name != "gram"), mu=mu, Sigma=sigma
-        )
+        draws = _with(draws.only(names[:-1]), mu=mu, Sigma=sigma)
         if specification.is_separable:
             values = {name: draws.flat[name][chosen] for name in kernel.free}
             equal = np.full(len(chosen), -np.log(len(chosen)))
-            nodes = Student.of(
-                kernel, values, equal, Conditional(*(part[chosen] for part in given))
-            )
+            some = Conditional(*(part[chosen] for part in given))
+            nodes = Student.of(kernel, values, equal, some)
     if nodes is None:
         nodes = Mixed.at(kernel, {name: v[chosen] for name, v in draws.flat.items()}, found.strays)
     scalars = _scalars(draws.flat, cohort)

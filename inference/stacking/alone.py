@@ -62,14 +62,10 @@ class _Product(Source):
 
     def _sample(self, batch: Batch, factors: Array) -> Configurations:
         """Independent draws. Only a prior function keeps the marginals from being exact."""
-        totals, rng, each = (
-            log_sum_exp(factors),
-            np.random.default_rng(self.seed),
-            np.arange(len(factors)),
-        )
+        totals, each = log_sum_exp(factors), np.arange(len(factors))
         logs = factors - totals[:, None]
         marginals, error, evidence = np.exp(logs), np.zeros(len(logs)), totals.sum()
-        chances = rng.random((DRAWS, len(logs), 1))
+        chances = np.random.default_rng(self.seed).random((DRAWS, len(logs), 1))
         labels = (chances >= marginals.cumsum(1)[:, :-1]).sum(-1, dtype=np.int8)
         weights = np.full(DRAWS, 1 / DRAWS)
         if self.prior.function is not None:

@@ -54,10 +54,8 @@ class _Mixture(Source):
     log_weights: Array
 
     def for_missing_values(self, n: int) -> Source:
-        given, plain = (
-            [s.for_missing_values(n) for s in each] for each in (self.given, self.plain)
-        )
-        return replace(self, given=given, plain=plain)
+        given = [source.for_missing_values(n) for source in self.given]
+        return replace(self, given=given, plain=[s.for_missing_values(n) for s in self.plain])
 
     def can_enumerate(self, n: int) -> bool:
         return all(source.can_enumerate(n) for source in self.given)
@@ -94,9 +92,7 @@ class _Mixture(Source):
             return _merged([part.leaders for part in parts], shares)
 
         arrays = joint, marginals, error, evidence
-        return Configurations(
-            batch, labels, False, *arrays, coverage, leaders if coverage < 0.8 else None
-        )
+        return Configurations(batch, labels, False, *arrays, coverage, leaders)
 
     def _gain(
         self, given: Configurations, plain: Configurations, ratios: Array

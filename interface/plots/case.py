@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.arrays import Array
-from cotarget.data.targets import require_table
-from cotarget.data.columns import COORDINATES, Names, fold, numbers, select
+from cotarget.data.columns import Names, default_axes, numbers, select
 from cotarget.data.errors import InputError, listing
 from cotarget.data.labels import Index, PerRow, Series, class_number, per_row
+from cotarget.data.targets import require_table
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.joint import JointPrediction
 from cotarget.inference.losses import Loss
@@ -72,7 +72,7 @@ class Case:
         """By default those of x, y and z that the table has, which may be none."""
         table = self._table(X)
         columns = [str(name) for name in table.columns]
-        usual = [] if X is None else [n for axis in COORDINATES for n in columns if fold(n) == axis]
+        usual = [] if X is None else default_axes(columns)
         axes = select(columns, usual if names is None else names, "a coordinate")
         if len(axes) > 3:
             raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")

@@ -115,7 +115,7 @@ def _first_features(
 
 def _names(cohort: Cohort, width: int) -> list[str]:
     columns = cohort.columns
-    return [plain(f"log {n}" if n in columns.log else n, width, lines=2) for n in columns.features]
+    return [plain(title, width, lines=2) for title in columns.titles]
 
 
 def _complete(x: Array, y: Array) -> tuple[Array, Array]:

@@ -1,0 +1,145 @@
+"""The variants' contest on subjects that they were not fitted to, which sets their weights."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from ...data.arrays import Array
+from ...data.cohort import Cohort
+from ...data.dealing import subject_folds
+from ...data.errors import CotargetWarning, InputError, warn
+from ...data.progress import progress
+from ..configurations import ConfigurationPosterior
+from ..label_prior import LabelPrior
+from ..solver import Belief
+from .alone import Alone
+from .fitter import Fitter
+from .stack import Stack
+from .variants import PLAIN, Variant, variants_for
+from .weights import LEAST_WEIGHT, SMALLEST_PROBABILITY, calibrate, mixture_weights, pruned_weights
+
+FOLDS = 5
+MOST_TARGETS = 12_000  # a larger table is weighed on a sample of its subjects
+EFFORT = 0.002  # for a sampled subject: its Monte Carlo error averages out over the others
+
+# Once this many targets are held out, a variant that has earned no weight is not tried further.
+ENOUGH_TO_DROP = 300
+
+FAILED = "Could not be fitted."
+
+
+@dataclass
+class Entry:
+    """A variant's record on the held-out targets so far."""
+
+    variant: Variant
+    densities: list[Array] = field(default_factory=list)  # of one that takes them one at a time
+    own: Array = field(default_factory=lambda: np.empty(0))  # the probability of each one's label
+    power: float = 1.0
+    weight: float = 0.0
+    remark: str = ""  # why it left the contest
+
+    @property
+    def log_loss(self) -> float:
+        return np.nan if self.remark else float(-np.log(self.own).mean())
+
+    def fitted(self, fitter: Fitter) -> Alone | Belief | None:
+        try:
+            return self.variant.fit(fitter)
+        except InputError as error:
+            self.remark = f"{FAILED} {error}"
+            return None
+
+
+def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
+    """The stack, and a table of all the variants that were tried."""
+    PLAIN.check("empirical", cohort)
+    whole, sample = Fitter(cohort), _sample_of(cohort, seed)
+    with warnings.catch_warnings(action="ignore", category=CotargetWarning):
+        warnings.filterwarnings("ignore", module="sklearn")  # of clusters that are not perfect
+        whole.posterior(PLAIN)  # what this cannot fit, nothing can
+        entries = [Entry(variant) for variant in variants_for(whole)]
+        for entry in entries:
+            if len(sample.index) * cohort.n_features**3 > entry.variant.most_work:
+                entry.remark = "Not tried: too slow with this many features."
+        _hold_out(sample, entries, seed)
+        stack = _of_winners(entries, whole)
+    if failed := [entry for entry in entries if entry.remark.startswith(FAILED)]:
+        warn(f"The stack does without {len(failed)} of its variants. {failed[0].remark}")
+    table = pd.DataFrame(
+        [(entry.weight, entry.log_loss, 1 / entry.power, entry.remark) for entry in entries],
+        index=pd.Index([entry.variant.name for entry in entries], name="variant"),
+        columns=["weight", "log_loss", "temperature", "remark"],
+    )
+    return stack, table.sort_values("weight", ascending=False, kind="stable")
+
+
+def _sample_of(cohort: Cohort, seed: int) -> Cohort:
+    if len(cohort.index) <= MOST_TARGETS:
+        return cohort
+    chances = np.random.default_rng(seed).random(cohort.n_subjects)
+    # Every class keeps some subjects, however rare it is.
+    present = cohort.block_sizes > 0
+    shares = np.maximum(MOST_TARGETS / len(cohort.index), 10 * FOLDS / present.sum(0))
+    return cohort.take_subjects(np.flatnonzero(chances < (present * shares).max(1)))
+
+
+def _hold_out(cohort: Cohort, entries: list[Entry], seed: int) -> None:
+    labels, log_rates = np.empty(0, int), np.empty((0, cohort.n_classes))
+    for fold in progress(subject_folds(cohort, FOLDS), "Weighing the variants"):
+        training = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
+        fitter, held_out = Fitter(training), cohort.take_subjects(fold)
+        if Entry(entries[0].variant).fitted(fitter) is None:  # the fold's fault, and no variant's
+            continue
+        prior = LabelPrior(cohort.classes, np.log(training.class_rates)[None])
+        rows = np.arange(len(held_out.labels))
+        labels = np.r_[labels, held_out.labels]
+        log_rates = np.vstack([log_rates, prior.of_targets(rows)])
+        for entry in entries:
+            model = None if entry.remark else entry.fitted(fitter)
+            if isinstance(model, Alone):
+                entry.densities.append(model.log_density(held_out.features))
+                entry.power, entry.own = calibrate(np.vstack(entry.densities), log_rates, labels)
+            elif model is not None:
+                jobs = model.source(held_out, prior, seed, EFFORT).jobs()
+                found = ConfigurationPosterior(held_out, cohort.classes, jobs).marginals
+                own = found[rows, held_out.labels].clip(SMALLEST_PROBABILITY)
+                entry.own = np.r_[entry.own, own]
+        if len(fold) > 2 and len(labels) >= ENOUGH_TO_DROP:
+            _drop_hopeless(entries, len(labels))
+    if not len(labels):
+        raise InputError(
+            "No subject can be held out without losing a class, so the variants cannot be weighed. "
+            "Each class should occur in several subjects."
+        )
+
+
+def _drop_hopeless(entries: list[Entry], count: int) -> None:
+    running = _weigh(entries, mixture_weights)
+    best = min(entry.log_loss for entry in running)
+    for entry in running:
+        if not entry.densities and entry.weight < LEAST_WEIGHT and entry.log_loss > 1.5 * best:
+            entry.remark = f"Dropped after {count} targets, far behind the others."
+
+
+def _of_winners(entries: list[Entry], whole: Fitter) -> Stack:
+    winners, models = _weigh(entries, pruned_weights), []
+    for entry in winners:
+        if (model := entry.fitted(whole)) is None:  # its weight must go to the others
+            return _of_winners(entries, whole)
+        models.append(replace(model, power=entry.power) if isinstance(model, Alone) else model)
+    weights = np.array([entry.weight for entry in winners])
+    return Stack(tuple(models), weights, whole.cohort.class_rates)
+
+
+def _weigh(entries: list[Entry], rule: Callable[[Array, Array], Array]) -> list[Entry]:
+    """Set all weights; return the entries that have any."""
+    running = [entry for entry in entries if not entry.remark]
+    own = np.array([entry.own for entry in running])
+    weights = iter(rule(own, np.array([entry.variant.is_the_papers for entry in running])))
+    for entry in entries:
+        entry.weight = 0.0 if entry.remark else float(next(weights))
+    return [entry for entry in entries if entry.weight > 0]
