@@ -39,7 +39,10 @@ def _measure(folder: Path, name: str, kernel: str, method: str) -> Row:
         "fit": seconds(fitting),
         "subjects predicted": str(len(joint.exact)),
         "predict": seconds(predicting),
+        "all subjects": "",
     }
+    if kernel == "compound":
+        row["all subjects"] = seconds(timed(partial(model.predict_joint, table))[0])
     if joint.exact.all():
         return row | {"two seeds differ by": "exact", "stated error": ""}
     model.trained_ = replace(model.trained_, seed=1)

@@ -89,7 +89,7 @@ class Pooled:
         return log_mean_density(1 - self.weights) - log_mean_density(-self.weights)
 
     def _given_subject(self) -> tuple[Array, Array, Array]:
-        """Blocks' scores, targets' whitened residuals from their effects, and the effects' variance."""
+        """Blocks' scores; targets' whitened residuals, and the variance of their effects."""
         effect = self.subject_effect[self.subject]
         scores = self.pull - apply(self.block_precision, effect)
         effect = effect + apply(self.between, scores)
