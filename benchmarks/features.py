@@ -5,10 +5,13 @@ from contextlib import chdir
 from functools import partial
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from .timing import Row, cohort, python, seconds, timed
 
 QUESTIONS = "--positive b --alpha 0.8 --miss-all 2 --verify --subjects s.csv --configurations c.csv"
 FIT = "fit train.csv --out other.nc"
+RICHER = "--kernel independent --effects both --tails heavy --method empirical"
 COMMANDS = {
     "`fit`, NUTS": "fit train.csv --out model.nc",
     "`fit`, quadrature": f"{FIT} --method quadrature",
@@ -22,6 +25,12 @@ COMMANDS = {
     "`cv`, with baselines and intervals": "cv train.csv --positive b",
     "`score`": "score model.nc new.csv --positive b",
     "`check`": "check train.csv",
+    "`report`": "report train.csv --out page.html",
+    "`predict`, 5% of values missing": "predict model.nc holed.csv --out out.csv",
+    "`fit`, 5% missing, empirical": "fit holed.csv --out other.nc --method empirical",
+    "`fit`, both effects, heavy tails, empirical": f"{FIT} {RICHER}",
+    "`fit --auto`": f"{FIT} --auto",
+    "`predict`, the stack": "predict other.nc new.csv --out out.csv",
 }
 SUBJECTS = (30, 5000)
 
@@ -33,6 +42,10 @@ def measure() -> Iterator[Row]:
             for seed, name in enumerate(("train", "new")):
                 table = cohort(subjects, (1, 7), features=7, seed=10 + seed)
                 table.to_csv(f"{folder}/{name}.csv", index=False)
+            features = table.filter(regex=r"^f\d")
+            gone = np.random.default_rng(0).random(features.shape) < 0.05
+            table[features.columns] = features.mask(gone)
+            table.to_csv(f"{folder}/holed.csv", index=False)
         for name, command in COMMANDS.items():
             row = {"command": name}
             for subjects, folder in folders.items():
