@@ -125,7 +125,7 @@ class Even(CountModel):
         rest = (counts[:, None] - counts).astype("int64")
         total = terms[0]
         for c in range(1, len(rates) if xp is np else rates.type.shape[0]):  # convolutions
-            ways = xp.where(rest >= 0, total[xp.maximum(rest, 0)] + terms[c], -1e300)
+            ways = xp.where(rest >= 0, total[xp.maximum(rest, 0)] + terms[c], -1e30)
             top = ways.max(1)
             total = top + xp.log(xp.exp(ways - top[:, None]).sum(1))
         return total + _log_factorials(counts, xp)
