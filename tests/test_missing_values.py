@@ -153,7 +153,7 @@ def test_a_blank_does_not_make_row_numbers_a_feature(train):
     ("last", "message"),
     [
         ("Source: hospital", "looks like a note or a total"),
-        ("Total,,12.1,", "looks like a note or a total"),
+        ("Total,1,2,3", "looks like a note or a total"),
         ("s9,0.5", "has 2 cells where others have 4"),
     ],
 )

@@ -87,18 +87,18 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
 
 
 def _refuse_notes(rows: "pd.DataFrame", columns: "Columns") -> None:
-    """A total or a footnote would otherwise pass as a subject with missing values."""
+    """A total or a footnote would otherwise pass as a subject of one row."""
     import numpy as np
 
     from cotarget.data.columns import find
 
     ids, missing = rows[find(rows, columns.subject)], np.isnan(columns.feature_values(rows))
     is_total = ids.str.fullmatch(r"(grand )?(totals?|sum|mean|average):?", case=False, na=False)
-    suspect = missing.all(1) | missing.any(1) & is_total.to_numpy()
+    suspect = missing.all(1) | is_total.to_numpy()
     if (notes := suspect & ~ids.duplicated(keep=False).to_numpy() & ids.notna().to_numpy()).any():
         raise InputError(
-            f"Row {rows.index[notes][0]} ({ids[notes].iloc[0]!r}) lacks feature values and is its "
-            "subject's only row, so it looks like a note or a total. Remove it, or fill it in."
+            f"Row {rows.index[notes][0]} ({ids[notes].iloc[0]!r}) looks like a note or a total. "
+            "Remove it; if it is a subject, give it feature values and another id."
         )
 
 
