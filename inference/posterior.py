@@ -47,7 +47,7 @@ class Posterior:
         """For draws in a random order: nested rungs, each with four times as many as the last."""
         ends = nodes.n_nodes // 4 ** np.arange(4, -1, -1)
         rungs = np.searchsorted(ends[ends >= min(8, ends[-1])], np.arange(ends[-1]), "right")
-        return Posterior(nodes, rungs, 0, sampled=True, tolerance=4e-3)
+        return Posterior(nodes, rungs, 0, sampled=True, tolerance=4.5e-3)
 
     @staticmethod
     def of(
@@ -124,7 +124,9 @@ class Posterior:
                 agree = np.zeros(len(which), dtype=bool)
                 if number != numbers[0]:
                     gaps = new.probabilities - result.probabilities[:, where]
-                    error[where] = change = np.abs(gaps, out=gaps).sum(0) / 2
+                    change = np.abs(gaps, out=gaps).sum(0) / 2
+                    # Draws differ from a quarter of them by root 3 times their own error.
+                    error[where] = change = change / np.sqrt(3 if self.is_bare_draws else 1)
                     agree = np.abs(new.log_evidence - result.log_evidence[where]) < 0.05
                     agree &= change < self.tolerance
                 ill_served = (self.sampled and number in bulk) & (new.share < LEAST_SHARE)

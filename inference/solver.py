@@ -24,6 +24,11 @@ if TYPE_CHECKING:
     from .sampler.particles import Mover
 
 
+# With this many training targets a class for each entry of Sigma, draws of it differ so little that
+# averaging them is far quicker than imputing.
+SURE_AFTER = 4
+
+
 @dataclass(frozen=True)
 class Belief:
     """What one model has learned: of the features, and perhaps of configurations."""
@@ -49,8 +54,10 @@ class Solver(Source):
         nodes = self.posterior.nodes
         if not isinstance(nodes, Separable):
             return self
-        small = isinstance(nodes, Student) and len(self.prior.classes) << n <= MOST_SUBSETS
-        return self._imputing if small else self._at_draws
+        if not isinstance(nodes, Student) or len(self.prior.classes) << n > MOST_SUBSETS:
+            return self._at_draws
+        vague = nodes.dof.min() < SURE_AFTER * self.targets.n_features**2
+        return self._imputing if vague else self._at_draws
 
     @cached_property
     def _imputing(self) -> "Solver":

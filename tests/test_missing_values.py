@@ -65,6 +65,7 @@ def test_prediction_equals_integrating_the_closed_form(kernel, truth, gaps, poin
 def test_all_three_routes_agree(monkeypatch):
     model = fit(simulated(ct.Compound(0.6), 200))
     rows = with_gaps(simulated(ct.Compound(0.6), 3, sizes=(3, 3), seed=4), 0.3)
+    monkeypatch.setattr(solver, "SURE_AFTER", np.inf)
     imputed = model.predict_joint(rows)
     monkeypatch.setattr(solver, "MOST_SUBSETS", 0)
     at_draws = model.predict_joint(rows)
