@@ -71,7 +71,8 @@ class Targets:
         counts = pd.Series(self.missing.sum(0), self.columns.features)
         where = [f"{n} in {name!r}" for name, n in counts[counts > 0].nlargest(6).items()]
         more = ", ..." if len(where) < np.count_nonzero(counts) else ""
-        rows, empty = self.index[self.missing.any(1)], self.index[self.missing.all(1)]
+        gaps = self.missing.sum(1)
+        rows, empty = self.index[gaps > 0], self.index[gaps == self.n_features]
         warn(
             f"{counts.sum()} of {self.missing.size} feature values are missing "
             f"({', '.join(where)}{more}), in {len(rows)} of {len(self.index)} rows "

@@ -280,7 +280,7 @@ def sweep(
         density = _restart(model, node, x, matrices, work)
         for step, turn in np.ndindex(len(order), 1 + trades):
             i, partner = order[step], NOBODY
-            old, stray = own[i] + 0, work.strays[i]
+            old, stray = own[i] + 0, int(work.strays[i])
             if turn:  # the base judges a trade first, which spares most of them the density
                 partner = int(rng.random() * n)
                 new = own[partner] + 0
@@ -301,7 +301,7 @@ def sweep(
         if len(order):  # afresh, as taking out a wild target costs digits
             density = _restart(model, node, x, matrices, work)
         for i in range(n):
-            stray = work.strays[i]
+            stray = int(work.strays[i])
             density += subject.own[i, own[i], stray] + subject.log_rates[node, stray]
             if tails:
                 strays[particle, i] = stray
