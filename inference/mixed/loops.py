@@ -279,7 +279,7 @@ def sweep(
             work.counts[own[i]] += 1
         density = _restart(model, node, x, matrices, work)
         for step, turn in np.ndindex(len(order), 1 + trades):
-            i, partner = order[step], NOBODY
+            i, partner = int(order[step]), NOBODY
             old, stray = own[i] + 0, int(work.strays[i])
             if turn:  # the base judges a trade first, which spares most of them the density
                 partner = int(rng.random() * n)
