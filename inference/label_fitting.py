@@ -7,7 +7,7 @@ import numpy as np
 from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..models.kernels import Independent
-from ..models.label_models import LabelModel, label_model_for
+from ..models.label_models import LabelModel, Statistics, label_model_for
 from ..models.parameters import Parameters
 from . import summaries
 from .draws import Draws, Sampling
@@ -21,6 +21,7 @@ def with_label_model(
 ) -> Fit:
     """Prediction takes the posterior's peak or, after NUTS, its median."""
     kind = label_model_for(name, cohort)
+    statistics = kind.statistics(cohort)
     if method == "nuts":
         from ..models.mixed_graphs import label_graph
         from .nuts import sample
@@ -30,19 +31,18 @@ def with_label_model(
         values = {name: float(np.median(drawn)) for name, drawn in draws.variables.items()}
         rows = summaries.of_draws(draws, cohort, Independent(), list(values))
     else:
-        values = estimate_label_model(cohort, kind)
+        values = estimate_label_model(kind, statistics)
         draws = Draws.constant(sampling, values)
         rows = summaries.of_estimates(values, cohort, Independent())
     variables = {name: v[:, :: fit.draws.spacing] for name, v in draws.variables.items()}
     return replace(
         fit.with_rows(rows),
         draws=replace(fit.draws, variables=fit.draws.variables | variables),
-        learned=Learned(cohort.class_rates, kind.of(values, kind.statistics(cohort))),
+        learned=Learned(cohort.class_rates, kind.of(values, statistics)),
     )
 
 
-def estimate_label_model(cohort: Cohort, kind: type[LabelModel]) -> dict[str, float]:
-    statistics = kind.statistics(cohort)
+def estimate_label_model(kind: type[LabelModel], statistics: Statistics) -> dict[str, float]:
     priors = kind.priors(statistics)
     parameters = Parameters(dict.fromkeys(priors, ()), tuple(priors.values()))
 

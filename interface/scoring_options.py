@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 METHODS = click.Choice(["auto", *options.METHODS.choices], case_sensitive=False)
 AUTO_HELP = "auto is quadrature where it applies; else NUTS or, to cross-validate, the estimate."
 
+one_method = click.option(
+    "--method", default="auto", show_default=True, type=METHODS, help=AUTO_HELP
+)
+
 
 def listed(kind: Any) -> dict[str, Any]:
     """For an option that may be repeated, or hold several values between commas."""

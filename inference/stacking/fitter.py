@@ -43,7 +43,8 @@ class Fitter:
         if label_prior == "rates":
             return None
         kind = label_model_for(label_prior, self.cohort)
-        values, statistics = estimate_label_model(self.cohort, kind), kind.statistics(self.cohort)
+        statistics = kind.statistics(self.cohort)
+        values = estimate_label_model(kind, statistics)
         return Learned(self.cohort.class_rates, kind.of(values, statistics))
 
     def belief(self, specification: Specification) -> Belief:

@@ -19,13 +19,7 @@ if TYPE_CHECKING:
 )
 @options.columns
 @scoring_options.kernels("independent, compound and, given coordinates, exponential and spherical")
-@click.option(
-    "--method",
-    default="auto",
-    show_default=True,
-    type=scoring_options.METHODS,
-    help=scoring_options.AUTO_HELP,
-)
+@scoring_options.one_method
 @click.option("--out", type=options.FILE, help="Write the comparison here.")
 @click.option("--subjects", type=options.FILE, help="Write each subject's terms and Pareto k here.")
 @options.richer

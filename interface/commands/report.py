@@ -19,13 +19,7 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 @click.option("--title", help="Its heading.  [default: from the table's name]")
 @options.columns
 @scoring_options.kernels("compound")
-@click.option(
-    "--method",
-    default="auto",
-    show_default=True,
-    type=scoring_options.METHODS,
-    help=scoring_options.AUTO_HELP,
-)
+@scoring_options.one_method
 @options.positive
 @options.richer
 @options.sampling
