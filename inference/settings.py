@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from ..data.errors import InputError
 from ..models.conjugate import Conjugate
-from ..models.kernels import Kernel
+from ..models.kernels import DistanceKernel, Kernel
 from ..models.lkj import LKJ
 from ..models.notation import as_kernel
 from ..models.shrinkage import Shrunk
@@ -17,7 +18,8 @@ _PRIORS: dict[str, type[Any]] = {"Conjugate": Conjugate, "LKJ": LKJ, "Shrunk": S
 def to_data(value: Any) -> Any:
     """For `json.dumps`: what stands for a value that JSON does not know."""
     if isinstance(value, Kernel):
-        return {"type": "kernel", "text": str(value)}
+        probe = {"probe": _probe(value)} if value.is_own() else {}
+        return {"type": "kernel", "text": str(value), **probe}
     if isinstance(value, Conjugate | LKJ | Shrunk) and type(value).__name__ in _PRIORS:
         return {"type": type(value).__name__, **asdict(value)}
     if hasattr(value, "__array__") or isinstance(value, range):
@@ -32,7 +34,23 @@ def from_data(fields: dict[str, Any]) -> Any:
     """For `json.loads`: the reverse of `to_data`."""
     kind = fields.get("type")
     if kind == "kernel":
-        return as_kernel(fields["text"])
+        kernel = as_kernel(fields["text"])
+        if "probe" in fields and not np.allclose(_probe(kernel), fields["probe"], atol=0):
+            raise InputError(
+                f"The kernel {kernel} is not defined as it was when the model was saved. "
+                "Restore that definition, or fit again."
+            )
+        return kernel
     if kind in _PRIORS:
         return _PRIORS[kind](**{name: v for name, v in fields.items() if name != "type"})
     return fields
+
+
+def _probe(kernel: Kernel) -> list[float]:
+    """A few values of a user's kernel, by which another of the same name is told from it."""
+    typical = {name: prior.typical if prior else 1.0 for name, prior in kernel.free.items()}
+    bound: Any = kernel.at(typical)
+    if not isinstance(kernel, DistanceKernel):
+        return [float(getattr(bound, "rho", 0))]
+    distances = np.array([0.03, 0.3, 0.9] if kernel.compact else [0.03, 0.9, 3.0])
+    return [bound.scale, bound.nugget, *bound.correlation(distances, np).tolist()]

@@ -3,7 +3,8 @@
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
+from inspect import get_annotations
 from numbers import Real
 from types import ModuleType
 from typing import Any, ClassVar, Self, TypeAlias
@@ -29,14 +30,31 @@ def parameter(default: Parameter, *, within: tuple[float, float]) -> Parameter:
 
 @dataclass(frozen=True)
 class Kernel:
-    """With `per_class`, each class has its own value of every parameter that is not fixed."""
+    """With `per_class`, each class has its own value of every parameter that is not fixed.
+
+    A kernel of your own is a subclass of `DistanceKernel`, or has the one parameter `rho`, which is
+    then the correlation of any two targets.
+    """
 
     per_class: bool = field(default=False, kw_only=True)
 
+    text_name: ClassVar[str] = "kernel"  # in text, and so in a saved model
+
     def __init_subclass__(cls) -> None:
-        KERNELS[cls.__name__.lower()] = cls
+        cls.text_name = cls.__name__.lower()
+        if cls.text_name in KERNELS and not KERNELS[cls.text_name].is_own():
+            cls.text_name = f"own_{cls.text_name}"  # a built-in kernel's name always means that kernel
+        KERNELS[cls.text_name] = cls
+
+    @classmethod
+    def is_own(cls) -> bool:
+        """Whether the user defined it."""
+        return cls.__module__ != __name__
 
     def __post_init__(self) -> None:
+        if self.is_own() or type(self) in (Kernel, DistanceKernel):
+            self._check_declarations()
+            self._check_parameters()
         for spec in fields(self):
             if "within" in spec.metadata:
                 given = getattr(self, spec.name)
@@ -44,6 +62,34 @@ class Kernel:
                     continue
                 checked = self._checked(spec.name, given, *spec.metadata["within"])
                 object.__setattr__(self, spec.name, checked)
+
+    def _check_declarations(self) -> None:
+        """Without the decorator, Python ignores what a subclass says of a field."""
+        known = {spec.name for spec in fields(self)}
+        for kind in type(self).__mro__:
+            declared = get_annotations(kind) if "__dataclass_fields__" in vars(kind) else {}
+            for name, value in vars(kind).items():
+                if name not in declared and (name in known or isinstance(value, Field)):
+                    raise InputError(
+                        f"The kernel {kind.__name__} would ignore its {name}. Decorate the class "
+                        f"with @dataclass(frozen=True), and declare `{name}: float = "
+                        "ct.parameter(...)`."
+                    )
+
+    def _check_parameters(self) -> None:
+        """Refuse a subclass that says something which no computation would read."""
+        others = [spec.name for spec in fields(self) if spec.name not in ("per_class", "rho")]
+        rho = getattr(self, "rho", None)
+        if others or hasattr(self, "correlation") or (rho is None) != isinstance(self, Independent):
+            raise InputError(
+                f"The kernel {type(self).__name__} does not say how targets correlate. Subclass "
+                "DistanceKernel and define correlation(self, r, xp), or subclass Compound for one "
+                "correlation, rho, between any two targets."
+            )
+        if rho is not None:
+            is_fixed = isinstance(self._checked("rho", rho, 0, 1), float)
+            if not (is_fixed or "rho" in self.free):
+                raise InputError(f"To estimate rho, declare it with ct.parameter({rho}, within=).")
 
     def _checked(self, name: str, given: Parameter, lowest: float, highest: float) -> Parameter:
         if isinstance(given, tuple | list) and len(given) == 2:
@@ -82,7 +128,7 @@ class Kernel:
         plain = type(self)()
         changed = (f.name for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name))
         settings = ", ".join(f"{name}={getattr(self, name)}" for name in changed)
-        return type(self).__name__.lower() + (f"({settings})" if settings else "")
+        return self.text_name + (f"({settings})" if settings else "")
 
 
 @dataclass(frozen=True)
@@ -112,9 +158,13 @@ class DistanceKernel(Kernel):
     # Whether c is 0 from r = 1 on.
     compact: ClassVar[bool] = False
 
+    def _check_parameters(self) -> None:
+        if type(self).correlation is DistanceKernel.correlation:
+            raise InputError(f"{type(self).__name__} must define correlation(self, r, xp).")
+
     def correlation(self, r: Tensor, xp: ModuleType) -> Tensor:
         """c(r) for r > 0, written with the functions of `xp`: NumPy or PyTensor."""
-        raise NotImplementedError(f"{type(self).__name__} must define correlation(self, r, xp).")
+        raise NotImplementedError
 
     def dims(self, name: str) -> tuple[str, ...]:
         return super().dims(name) + (("axis",) if self.anisotropic and name == "scale" else ())
@@ -217,7 +267,7 @@ def common_correlation(kernel: Kernel, values: Values) -> Tensor:
     """The correlation of every pair of targets, under a kernel without distances."""
     if "rho" in values:
         return values["rho"]
-    return np.float64(kernel.rho if isinstance(kernel, Compound) else 0.0)
+    return np.float64(getattr(kernel, "rho", 0.0))
 
 
 def kernel_named(name: str) -> type[Kernel]:
