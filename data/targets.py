@@ -11,7 +11,7 @@ from .columns import (
     Columns,
     numbers,
 )
-from .errors import InputError, listing, warn
+from .errors import InputError, listing, row_listing, warn
 from .labels import Index, number_subjects
 
 MOST_TARGETS = 5000
@@ -76,8 +76,9 @@ class Targets:
         warn(
             f"{counts.sum()} of {self.missing.size} feature values are missing "
             f"({', '.join(where)}{more}), in {len(rows)} of {len(self.index)} rows "
-            f"({_some_rows(rows)}). {consequence}"
-            + (f" No feature at all is in row {_some_rows(empty)}." if len(empty) else "")
+            f"({row_listing(rows)}). {consequence}"
+            + (f" No feature at all is in {row_listing(empty)}." if len(empty) else ""),
+            in_folds=False,
         )
 
     @cached_property
@@ -110,7 +111,3 @@ def require_table(table: object) -> None:
         raise InputError("The table's columns have several levels. Give each one a single name.")
     if not len(table):
         raise InputError("The table has no rows.")
-
-
-def _some_rows(rows: Index) -> str:
-    return ", ".join(map(str, rows[:5])) + (", ..." if len(rows) > 5 else "")

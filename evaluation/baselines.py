@@ -21,6 +21,7 @@ SubjectFolds: TypeAlias = Sequence[Array] | None
 # Logistic regression needs a fit for each fold, so more folds than these are merged into fewer.
 MOST_LOGISTIC_FOLDS = 100
 MERGED_FOLDS = 20
+SOLVER = r"sklearn\.linear_model\._glm"
 
 
 def lda(cohort: Cohort, folds: SubjectFolds = None) -> Array:
@@ -54,7 +55,8 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
         out = fold_of_row == fold
         _require_every_class(np.bincount(cohort.labels[~out], minlength=cohort.n_classes))
         features = StandardScaler().fit(cohort.features[~out]).transform(cohort.features) / unit
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        with warnings.catch_warnings():  # separable classes have no estimate to converge to
+            warnings.filterwarnings("ignore", module=SOLVER, category=ConvergenceWarning)
             model.fit(features[~out], cohort.labels[~out])
         probabilities[out] = model.predict_proba(features[out])
     return probabilities

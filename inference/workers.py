@@ -1,13 +1,12 @@
 """Folds as joblib tasks, so that processes or a Dask cluster take them unchanged."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from joblib import Parallel, delayed
 
 from ..data.arrays import Array
-from ..data.errors import CotargetWarning, InputError, listing, warn
+from ..data.errors import InputError, held_warnings, listing, warn
 from ..data.labels import Index
 from ..data.progress import progress
 
@@ -28,11 +27,9 @@ def in_each_fold(
 
 
 def _run(task: Callable[[int], Result], number: int, subjects: str) -> tuple[Result, list[str]]:
-    with warnings.catch_warnings(record=True, action="always", category=CotargetWarning) as said:
-        warnings.filterwarnings("ignore", ".*far from every class")  # the scores show it
-        warnings.filterwarnings("ignore", ".*feature values are missing")  # told of the whole table
+    with held_warnings(in_fold=True) as said:
         try:
             result = task(number)
         except InputError as error:
             raise InputError(f"In the fold that holds out {subjects}: {error}") from None
-    return result, [str(each.message) for each in said or () if each.category is CotargetWarning]
+    return result, said

@@ -1,14 +1,13 @@
 """What `cotarget demo` does and says."""
 
 import shlex
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from cotarget.data.errors import CotargetWarning
+from cotarget.data.errors import held_warnings, warn
 from cotarget.data.examples import example_table
 from cotarget.data.progress import progress
 from cotarget.data.writing import write_table
@@ -118,9 +117,10 @@ def held_out(table: pd.DataFrame, example: Example) -> pd.DataFrame:
         part = test[["subject", "label"]].copy()
         for name, kernel in MODELS.items():
             model = JointClassifier(log=example.log, kernel=kernel, random_state=fold)
-            with warnings.catch_warnings():  # a few real nodules are unlike all others
-                warnings.filterwarnings("ignore", ".*far from every class", CotargetWarning)
+            with held_warnings(in_fold=True) as said:
                 joint = model.fit(train, "label").predict_joint(test)
+            for message in said:
+                warn(message)
             part[f"p_{name}"] = joint.probabilities[example.positive]
             part[name] = joint.decide()
             part[f"{name}_at_alpha"] = joint.decide(ALPHA, example.positive)

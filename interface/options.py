@@ -2,7 +2,6 @@
 
 import csv
 import runpy
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from cotarget.data.errors import InputError
+from cotarget.data.errors import InputError, held_warnings, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +45,15 @@ def names(flag: str, help_text: str, metavar: str = "A,B") -> Callable[[Command]
 
 
 def _run_plugin(_: click.Context, __: click.Parameter, path: Path | None) -> dict[str, Any]:
-    return {} if path is None else runpy.run_path(str(path))
+    if path is None:
+        return {}
+    from cotarget.models.kernels import KERNELS
+
+    defined = runpy.run_path(str(path))
+    for name, kind in KERNELS.items():
+        if defined.get(kind.__name__) is kind and name != (taken := kind.__name__.lower()):
+            warn(f"{taken!r} is cotarget's kernel. The one in {path} is called {name!r}.")
+    return defined
 
 
 reading = together(
@@ -129,7 +136,7 @@ def as_typed(
 
     others = rows.columns.difference([find(rows, name) for name in measured], sort=False)
     named = [name for name in rows.columns if not name.startswith("Unnamed: ")]
-    with warnings.catch_warnings(action="ignore"):  # they were shown on the first reading
+    with held_warnings():  # they were shown on the first reading
         typed = read_rows(path, text=list(rows.columns), required=named, sheet=given["sheet"])
     same = {
         name: rows[name].astype("string").equals(typed[name].astype("string")) for name in others

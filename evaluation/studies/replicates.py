@@ -1,7 +1,6 @@
 """Run a study's replicates through joblib, and average them with their Monte Carlo errors."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
@@ -12,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from joblib import Parallel, delayed
 
-from ...data.errors import CotargetWarning, InputError, warn
+from ...data.errors import InputError, held_warnings, warn
 from ...data.progress import progress
 
 Scenarios: TypeAlias = dict[str, tuple[Any, ...]]
@@ -64,7 +63,7 @@ def _attempt(
     replicate: Callable[..., pd.DataFrame], scenario: dict[str, Any], seed: int, number: int
 ) -> pd.DataFrame | InputError:
     # A rough fit counts as it came out: dropping it would flatter the method.
-    with warnings.catch_warnings(action="ignore", category=CotargetWarning):
+    with held_warnings(in_fold=True):
         try:
             return replicate(np.random.default_rng([seed, number]), **scenario)
         except InputError as refusal:

@@ -1,6 +1,5 @@
 """The variants' contest on subjects that they were not fitted to, which sets their weights."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -10,7 +9,7 @@ import pandas as pd
 from ...data.arrays import Array
 from ...data.cohort import Cohort
 from ...data.dealing import subject_folds
-from ...data.errors import CotargetWarning, InputError, warn
+from ...data.errors import InputError, held_warnings, warn
 from ...data.progress import progress
 from ..configurations import ConfigurationPosterior
 from ..label_prior import LabelPrior
@@ -58,8 +57,7 @@ def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
     """The stack, and a table of all the variants that were tried."""
     PLAIN.check("empirical", cohort)
     whole, sample = Fitter(cohort), _sample_of(cohort, seed)
-    with warnings.catch_warnings(action="ignore", category=CotargetWarning):
-        warnings.filterwarnings("ignore", module="sklearn")  # of clusters that are not perfect
+    with held_warnings():
         whole.posterior(PLAIN)  # what this cannot fit, nothing can
         entries = [Entry(variant) for variant in variants_for(whole)]
         for entry in entries:

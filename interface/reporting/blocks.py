@@ -3,8 +3,7 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -12,7 +11,7 @@ import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
 
-from cotarget.data.errors import CotargetWarning, InputError
+from cotarget.data.errors import InputError, held_warnings
 
 # Matplotlib's own look, whatever the user's is. Text stays text, so that the browser finds a font
 # for any script, and the salt makes the same figure the same bytes.
@@ -90,7 +89,7 @@ class Section:
         Its warnings become notes, except those in `warned`, to which they are added.
         """
         section = Section(title)
-        with recording() as messages:
+        with held_warnings() as messages:
             try:
                 section.blocks.extend(blocks)
             except InputError as error:
@@ -99,17 +98,3 @@ class Section:
         warned += fresh
         section.blocks.extend(Text(message, "note") for message in fresh)
         return section
-
-
-@contextmanager
-def recording() -> Iterator[list[str]]:
-    """Holds back cotarget's warnings. On leaving, the list has each of their messages once."""
-    messages: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", CotargetWarning)
-        yield messages
-    for each in caught:
-        if not issubclass(each.category, CotargetWarning):
-            warnings.warn_explicit(each.message, each.category, each.filename, each.lineno)
-        elif str(each.message) not in messages:
-            messages.append(str(each.message))

@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cotarget.data.errors import InputError, warn
+from cotarget.data.errors import InputError, held_warnings, warn
 from cotarget.data.labels import PerRow
 from cotarget.data.progress import progress
 from cotarget.data.writing import replacing
@@ -20,7 +20,7 @@ from cotarget.inference.estimator import as_seed
 from cotarget.models.kernels import Kernel
 
 from . import answer, fit_sections
-from .blocks import Block, Section, Text, recording
+from .blocks import Block, Section, Text
 from .description import description
 from .doubts import doubts
 from .inquiry import Inquiry
@@ -113,7 +113,7 @@ def report(
     options |= {"screen": screen, "pca": pca, "seed": as_seed(seed)}
     stated = {name: each for name, each in options.items() if each is not None or name == "cv"}
     command = command or python_call(model, y, stated | ({"method": method} if method else {}))
-    with recording() as early:
+    with held_warnings() as early:
         inquiry = Inquiry.of(model, X, y, options | {"methods": method, "n_jobs": n_jobs})
     paper, warned = PaperModel(inquiry), list(early)
     notes = [Text(message, "note") for message in warned]
