@@ -21,7 +21,12 @@ SIMULATED = {
     "auto-simulated": stacked.on_simulated_tables,
     "auto-ungrouped": stacked.without_subjects,
 }
-PUBLIC = {"real": real.measure, "auto": stacked.on_public_tables, "options": options.measure}
+PUBLIC = {
+    "real": real.measure,
+    "auto": stacked.on_public_tables,
+    "auto-designed": stacked.on_designed_tables,
+    "options": options.measure,
+}
 SECTIONS = (*SIMULATED, *PUBLIC)
 
 

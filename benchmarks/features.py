@@ -13,7 +13,7 @@ QUESTIONS = "--positive b --alpha 0.8 --miss-all 2 --verify --subjects s.csv --c
 FIT = "fit train.csv --out other.nc"
 RICHER = "--kernel independent --effects both --tails heavy --method empirical"
 COMMANDS = {
-    "`fit`, NUTS": "fit train.csv --out model.nc",
+    "`fit`, NUTS": "fit train.csv --out model.nc --method nuts",
     "`fit`, quadrature": f"{FIT} --method quadrature",
     "`fit`, exponential, quadrature": f"{FIT} --method quadrature --kernel exponential",
     "`fit`, exponential, NUTS": f"{FIT} --kernel exponential",
@@ -22,15 +22,17 @@ COMMANDS = {
     "`predict`, every question": f"predict model.nc new.csv --out out.csv {QUESTIONS}",
     "`predict` to xlsx": "predict model.nc new.csv --out out.xlsx",
     "`compare` two saved models": "compare model.nc other.nc",
-    "`cv`, with baselines and intervals": "cv train.csv --positive b",
+    "`cv`, compound, with baselines": "cv train.csv --positive b --kernel compound",
     "`score`": "score model.nc new.csv --positive b",
     "`check`": "check train.csv",
-    "`report`": "report train.csv --out page.html",
+    "`report`, compound": "report train.csv --out page.html --kernel compound",
     "`predict`, 5% of values missing": "predict model.nc holed.csv --out out.csv",
     "`fit`, 5% missing, empirical": "fit holed.csv --out other.nc --method empirical",
     "`fit`, both effects, heavy tails, empirical": f"{FIT} {RICHER}",
-    "`fit --auto`": f"{FIT} --auto",
+    "`fit`, the stack (default)": FIT,
     "`predict`, the stack": "predict other.nc new.csv --out out.csv",
+    "`cv`, the stack (default)": "cv train.csv --positive b",
+    "`report`, the stack (default)": "report train.csv --out page.html",
 }
 SUBJECTS = (30, 5000)
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticDiscriminantAnalysis
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -19,13 +19,9 @@ from cotarget.data.arrays import Array
 MOST_ROWS_FOR_SVM = 5000
 
 
-def predictions(
-    cohort: ct.Cohort, folds: Array, *, with_means: bool
-) -> Iterator[tuple[str, Array]]:
-    """Held-out probabilities of each peer; `with_means` adds each subject's mean features."""
+def predictions(cohort: ct.Cohort, folds: Array) -> Iterator[tuple[str, Array]]:
+    """Held-out probabilities of each peer. A missing value gets its feature's mean."""
     x = cohort.features
-    if with_means:
-        x = np.hstack([x, pd.DataFrame(x).groupby(cohort.subjects).transform("mean")])
     peers = {
         "LDA": LinearDiscriminantAnalysis(),
         "QDA": QuadraticDiscriminantAnalysis(),
@@ -34,15 +30,19 @@ def predictions(
         "forest, leaves of 5": RandomForestClassifier(
             300, min_samples_leaf=5, random_state=0, n_jobs=-1
         ),
+        "boosting": HistGradientBoostingClassifier(
+            learning_rate=0.04, max_leaf_nodes=8, early_stopping=False
+        ),
     }
     if len(x) <= MOST_ROWS_FOR_SVM:
         peers["SVM"] = CalibratedClassifierCV(SVC(), ensemble=False)
     for name, peer in peers.items():
-        steps, splits = make_pipeline(StandardScaler(), peer), PredefinedSplit(folds)
+        steps = make_pipeline(SimpleImputer(), StandardScaler(), peer)
+        splits = PredefinedSplit(folds)
         try:
             yield (
                 name,
                 cross_val_predict(steps, x, cohort.labels, cv=splits, method="predict_proba"),
             )
-        except np.linalg.LinAlgError:  # QDA, where a few subjects' means are collinear
+        except np.linalg.LinAlgError:  # QDA, where a class's features are collinear
             continue

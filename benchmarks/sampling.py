@@ -46,7 +46,7 @@ def whole_processes(table: Path, folder: Path) -> Iterator[Row]:
         return timed(partial(python, *arguments, folder / f"{side}.nc", **caches))[0]
 
     for cache in ("cold", "warm"):
-        ours = run("ours", "-m", "cotarget", "fit", table, "--out")
+        ours = run("ours", "-m", "cotarget", "fit", table, "--method", "nuts", "--out")
         other = run("other", handwritten.__file__, table)
         yield faster(f"`cotarget fit`, NUTS, {cache} cache", ours, other, "hand-written", "2.5x")
 

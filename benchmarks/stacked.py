@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax
 from sklearn import datasets
 from sklearn.base import clone
 
@@ -14,15 +16,32 @@ import cotarget as ct
 from cotarget.data.arrays import Array
 
 from . import peers
-from .real import LOGS
 from .timing import Row, cohort, seconds, timed
 
 FOLDS = 5
+CELL = "{:.3f} / {:.3f}"
+TABLES = (
+    *("lidc_nodules", "prostate_qin_t2", "thyroid_nodules", "skin_pad_ufes", "eyes_wesdr"),
+    *("teeth_loss", "ctg_segments", "heartbeats_mitbih", "cells_tma", "neurons_mouse"),
+    *("soil_ca630", "wells_force2020"),
+)
 
 
 def on_public_tables(folder: Path) -> Iterator[Row]:
-    tables = {name: (ct.read_table(folder / f"{name}.csv"), log) for name, log in LOGS.items()}
-    yield from beside_peers(tables)
+    """As they come: no logarithms, and no option at all."""
+    yield from beside_peers({name: ct.read_table(folder / f"{name}.csv") for name in TABLES})
+
+
+def on_designed_tables(folder: Path) -> Iterator[Row]:
+    """Every speaker says each vowel equally often."""
+    for name in ("vowels_pb52", "vowels_h95"):
+        table, row = ct.read_table(folder / f"{name}.csv").drop_duplicates(), {"table": name}
+        arrays = ct.Cohort.from_table(table, log="*")
+        folds = arrays.subjects % FOLDS
+        for title, same in (("default", False), ("same_design", True)):
+            model = ct.AutoClassifier(log="*", same_design=same, random_state=0)
+            row[title] = CELL.format(*scores_of(arrays.labels, held_out(model, table, folds)[0]))
+        yield row | {"best peer": best_peer(arrays, folds)[0]}
 
 
 def without_subjects() -> Iterator[Row]:
@@ -40,38 +59,48 @@ def without_subjects() -> Iterator[Row]:
     for name, (x, y) in sources.items():
         order = np.random.default_rng(0).permutation(len(y))
         table = pd.DataFrame(x[order]).add_prefix("f")
-        tables[name] = table.assign(label=y[order], subject=np.arange(len(y)) // 4), list[str]()
+        tables[name] = table.assign(label=y[order], subject=np.arange(len(y)) // 4)
     yield from beside_peers(tables)
 
 
-def beside_peers(tables: dict[str, tuple[pd.DataFrame, list[str]]]) -> Iterator[Row]:
+def beside_peers(tables: dict[str, pd.DataFrame]) -> Iterator[Row]:
     ratios = []
-    for name, (table, log) in tables.items():
-        model = ct.AutoClassifier(log=log, random_state=0)
+    for name, table in tables.items():
+        model = ct.AutoClassifier(random_state=0)
         arrays = model.cohort(table, "label")
-        folds, scores = arrays.subjects % FOLDS, partial(scores_of, arrays.labels)
-        plain, informed = (
-            {peer: scores(p) for peer, p in peers.predictions(arrays, folds, with_means=means)}
-            for means in (False, True)
-        )
-        informed = plain | {f"{peer} + means": found for peer, found in informed.items()}
-        best = [min(each.items(), key=lambda peer: peer[1][1]) for each in (plain, informed)]
+        table, folds = table.loc[arrays.index], arrays.subjects % FOLDS
         probabilities, fitting, predicting = held_out(model, table, folds)
-        error, loss = scores(probabilities)
-        ratios.append([loss / found[1] for _, found in best])
+        error, loss = scores_of(arrays.labels, probabilities)
+        peer, peer_loss = best_peer(arrays, folds)
+        ratios.append(loss / peer_loss)
         yield {
             "table": name,
-            "auto": f"{error:.3f} / {loss:.3f}",
-            "best peer": "{1[0]:.3f} / {1[1]:.3f}, {0}".format(*best[0]),
-            "ratio": f"{ratios[-1][0]:.2f}",
-            "best with means": "{1[0]:.3f} / {1[1]:.3f}, {0}".format(*best[1]),
-            "ratio with means": f"{ratios[-1][1]:.2f}",
+            "the stack": CELL.format(error, loss),
+            "calibration slope": f"{calibration_slope(arrays.labels, probabilities):.2f}",
+            "best peer": peer,
+            "ratio": f"{ratios[-1]:.2f}",
             "fit": seconds(fitting),
             "predict": seconds(predicting),
         }
-    plain_mean, informed_mean = np.exp(np.log(ratios).mean(0))
-    cells = ["geometric mean", "", "", f"{plain_mean:.2f}", "", f"{informed_mean:.2f}", "", ""]
+    cells = ["geometric mean", "", "", "", f"{np.exp(np.log(ratios).mean()):.2f}", "", ""]
     yield dict(zip(map(str, range(len(cells))), cells, strict=True))
+
+
+def best_peer(arrays: ct.Cohort, folds: Array) -> tuple[str, float]:
+    """Its cell of a table, and its log loss."""
+    scores = {name: scores_of(arrays.labels, p) for name, p in peers.predictions(arrays, folds)}
+    best = min(scores, key=lambda name: scores[name][1])
+    return f"{CELL.format(*scores[best])}, {best}", scores[best][1]
+
+
+def calibration_slope(labels: Array, probabilities: Array) -> float:
+    """The factor on the log probabilities that gives the least log loss."""
+    logs = np.log(probabilities.clip(1e-6))
+
+    def loss(slope: float) -> float:
+        return float(-log_softmax(slope * logs, axis=1)[np.arange(len(labels)), labels].sum())
+
+    return float(minimize_scalar(loss, bounds=(-2, 4), method="bounded").x)
 
 
 def on_simulated_tables(replicates: int = 10) -> Iterator[Row]:
@@ -104,9 +133,9 @@ def held_out(
     probabilities, times = np.empty((len(table), table["label"].nunique())), np.zeros(2)
     for fold in range(FOLDS):
         fitting, fitted = timed(partial(clone(model).fit, table[folds != fold], "label"))
-        predicting, found = timed(
-            partial(fitted.predict_joint, table[folds == fold], effort=effort)
-        )
+        # Every labelled row is scored, as by `cross_validate`, even one without features.
+        predict = partial(fitted.trained_.predict, effort=effort, every_row=True)
+        predicting, found = timed(partial(predict, table[folds == fold]))
         probabilities[folds == fold] = found.probabilities
         times += fitting / FOLDS, predicting / FOLDS
     return probabilities, times[0], times[1]

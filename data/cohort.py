@@ -12,12 +12,13 @@ from .arrays import Array
 from .choosing_columns import choose_columns
 from .columns import (
     MOST_FEATURES,
+    Columns,
     Names,
-    find,
     numbers,
 )
 from .errors import InputError
-from .labels import Index, PerRow, number_classes, number_subjects, per_row
+from .labels import Index, PerRow, Series, number_classes, number_subjects
+from .rows import read_labels, training_rows
 from .targets import Targets, require_table
 
 
@@ -40,27 +41,32 @@ class Cohort(Targets):
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
         read_coords: bool = True,
+        every_row: bool = False,
     ) -> "Cohort":
         """Check a table and its labels (a column's name, or one label for each row).
 
         The options are those of `JointClassifier`. Coordinates are by default whichever of the
         columns x, y and z the table has; without `read_coords` they are only kept from becoming
-        features.
+        features. With `every_row`, the rows are known to be distinct targets of the classes.
         """
         require_table(table)
-        given = per_row(table, labels, "labels")
-        codes, found = number_classes(table, given, classes)
-        if (codes < 0).any():
-            table, codes = table[codes >= 0], codes[codes >= 0]
-
-        subject = str(find(table, subject))
-        subjects, ids = number_subjects(table, subject)
+        given, classes = read_labels(table, labels, classes)
         options = {"features": features, "exclude": exclude, "log": log, "coords": coords}
-        columns = choose_columns(table, subject, subjects, str(given.name), codes, **options)
-        _check_feature_count(columns.features)
-        if not read_coords:
-            columns = replace(columns, coords=())
-        values, positions = columns.feature_values(table), numbers(table, columns.coords)
+
+        def choose(rows: pd.DataFrame, labels: Series) -> Columns:
+            columns = choose_columns(rows, labels, subject=subject, **options)
+            _check_feature_count(columns.features)
+            return columns if read_coords else replace(columns, coords=())
+
+        if every_row:
+            columns = choose(table, given)
+            values = columns.feature_values(table)
+        else:
+            kept, columns, values = training_rows(table, given, classes, choose)
+            table, given = (table, given) if kept.all() else (table[kept], given[kept])
+        codes, found = number_classes(table, given, classes)
+        subjects, ids = number_subjects(table, columns.subject)
+        positions = numbers(table, columns.coords)
         return Cohort(columns, table.index, ids, subjects, values, positions, found, codes)
 
     def take_subjects(self, numbers: Array, *, keep_centre: bool = False) -> "Cohort":

@@ -1,21 +1,31 @@
 """Which columns of a table play which part, and their values as checked numbers."""
 
-from collections.abc import Hashable, Sequence
+import re
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from .arrays import Array
 from .errors import InputError, listing
 
 Names: TypeAlias = str | Sequence[str] | None
+Values: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
 
 COORDINATES = ("x", "y", "z")
 MOST_FEATURES = 500
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
+
+# What R, pandas, SAS, databases and spreadsheets write for a missing value, in any column. The
+# case counts, and "None" is not among them: "Na" and "none" can be classes.
+NOT_AVAILABLE = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", ".")
+_BLANK = "|".join(map(re.escape, ("", *NOT_AVAILABLE)))
+SPREADSHEET_ERROR = r"#[A-Z][A-Z/0_]*[!?]|#GETTING_DATA"
 
 
 @dataclass(frozen=True)
@@ -33,8 +43,8 @@ class Columns:
         return [f"log {name}" if name in self.log else name for name in self.features]
 
     def feature_values(self, table: pd.DataFrame) -> Array:
-        """NaN where a value is missing."""
-        values = numbers(table, self.features, blanks=True)
+        """NaN where a value is missing, or its formula failed."""
+        values = numbers(table, self.features, missing=is_unmeasured)
         for name in self.log:
             column = values[:, self.features.index(name)]
             if (column <= 0).any():
@@ -93,27 +103,48 @@ def as_list(names: Names) -> list[str]:
     return [] if names is None else [names] if isinstance(names, str) else list(names)
 
 
-def numbers(table: pd.DataFrame, names: Sequence[str], *, blanks: bool = False) -> Array:
-    """The named columns as finite floats (rows, columns); NaN where blank, if `blanks`."""
+def numbers(
+    table: pd.DataFrame,
+    names: Sequence[str],
+    *,
+    missing: "Callable[[pd.Series[Any]], Array] | None" = None,
+) -> Array:
+    """The named columns as finite floats (rows, columns); NaN in cells that may be `missing`."""
     values = np.empty((len(table), len(names)), order="F")
     for column, name in zip(values.T, names, strict=True):
         cells = table[find(table, name)]
         column[:] = to_floats(cells)
         bad = ~(np.abs(column) <= LARGEST_VALUE)
-        if blanks and bad.any():
-            bad &= ~is_blank(cells)
+        if missing is not None and bad.any():
+            bad[bad] = ~missing(cells[bad])
         if bad.any():
             first = cells.iloc[[int(bad.argmax())]]
             holds = "is blank" if is_blank(first)[0] else f"holds {str(first.iloc[0])!r}"
             raise InputError(
                 f"{cell(table, name, bad)} {holds}, where a finite number is needed. "
-                f"Correct it, {'leave it blank, ' * blanks}remove the row, or leave the column out."
+                f"Correct it, {'leave it blank, ' * bool(missing)}remove the row, or leave the "
+                "column out."
             )
     return values
 
 
-def is_blank(cells: "pd.Series[Any]") -> Array:
-    return np.asarray(cells.isna() | (cells.astype(str).str.strip() == ""))
+def is_blank(cells: Values) -> Array:
+    return _is_empty_or(cells, _BLANK)
+
+
+def is_unmeasured(cells: Values) -> Array:
+    """Blank, or a spreadsheet's error such as #DIV/0!."""
+    return _is_empty_or(cells, f"{_BLANK}|{SPREADSHEET_ERROR}")
+
+
+def _is_empty_or(cells: Values, pattern: str) -> Array:
+    empty = np.array(cells.isna())
+    if cells.dtype.kind != "O":
+        return empty
+    found = pc.match_substring_regex(
+        pa.array(cells.astype(str), pa.large_string()), rf"^[\s\pZ]*({pattern})[\s\pZ]*$"
+    )
+    return np.asarray(empty | np.asarray(found.fill_null(True)))
 
 
 def cell(table: pd.DataFrame, name: Hashable, wrong: Array) -> str:

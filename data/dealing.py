@@ -1,9 +1,11 @@
-"""Folds of subjects for choices that are made inside a fit."""
+"""Folds and samples of subjects, for choices that are made inside a fit."""
 
 import numpy as np
 
 from .arrays import Array
 from .cohort import Cohort
+
+FEWEST_SUBJECTS = 50  # of a class, in a sample
 
 
 def subject_folds(cohort: Cohort, count: int) -> list[Array]:
@@ -24,3 +26,12 @@ def subject_folds(cohort: Cohort, count: int) -> list[Array]:
         taken = seen[fold].sum(0) == seen.sum(0)
         folds.append(np.sort(fold[~seen[fold][:, taken].any(1)]))
     return [fold for fold in folds if len(fold)]
+
+
+def sample_of_subjects(cohort: Cohort, targets: int, seed: int) -> Cohort:
+    """About so many targets, in whole subjects. However rare a class is, it keeps some."""
+    if len(cohort.index) <= targets:
+        return cohort
+    chances, present = np.random.default_rng(seed).random(cohort.n_subjects), cohort.block_sizes > 0
+    shares = np.maximum(targets / len(cohort.index), FEWEST_SUBJECTS / present.sum(0))
+    return cohort.take_subjects(np.flatnonzero(chances < (present * shares).max(1)))

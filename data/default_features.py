@@ -9,11 +9,20 @@ import numpy as np
 import pandas as pd
 
 from .arrays import Array
-from .columns import find, fold, is_blank, to_floats
+from .columns import find, fold, is_unmeasured, to_floats
 from .errors import listing, warn
 
 # What pandas and R call the row numbers that they write or read back.
 _ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
+_TARGET_NUMBER_NAME = re.compile(
+    r"(roi|voi|region|lesion|nodule|segment|tooth|target)s?[\W_]*(id|no|nr|num|number|index)?\W*"
+    r"|.*[\W_](id|no|nr|index|instance)\W*"
+)
+
+# A column nearly follows from a grouping if it has under this share of the exceptions that an
+# unrelated one would have: a birthday between two visits, or a slip of the hand.
+FEW_EXCEPTIONS = 0.05
+
 _NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
 
 
@@ -26,12 +35,13 @@ def default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: A
         if not _holds_numbers(cells, values):
             if cells.dtype.kind == "O" and not np.isnan(values).all():
                 left_out["holding mostly text"].append(name)
-            elif is_blank(cells).all():
+            elif is_unmeasured(cells).all():
                 left_out["being empty"].append(name)
         elif _counts_rows(name, values, subjects):
             left_out["numbering the rows"].append(name)
-        elif describes_subjects(values, subjects):
-            left_out["never varying within a subject"].append(name)
+        elif describes_subjects(values, subjects, nearly=True):
+            how = "never" if describes_subjects(values, subjects) else "hardly ever"
+            left_out[f"{how} varying within a subject"].append(name)
         else:
             features.append(name)
     for reason, names in left_out.items():
@@ -39,15 +49,37 @@ def default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: A
     return features
 
 
-def describes_subjects(values: Array, subjects: Array) -> bool:
+def describes_subjects(values: Array, subjects: Array, *, nearly: bool = False) -> bool:
     """Whether a column, such as age, has one value in each subject, where it could have more."""
     if (np.bincount(subjects) > 1).sum() < 3:
         return False
+    exceptions, by_chance = _exceptions(values, subjects)
+    if nearly and by_chance >= 5:
+        return exceptions <= max(1, FEW_EXCEPTIONS * by_chance)
+    could_vary = (np.bincount(subjects[~np.isnan(values)], minlength=1) > 1).any()
+    return bool(could_vary and exceptions == 0)
+
+
+def codes_labels(values: Array, labels: Array, *, nearly: bool) -> bool:
+    """Whether a column has one value in each class, and so tells the classes, or some, apart."""
+    exceptions, by_chance = _exceptions(values, labels)
+    return by_chance > 0 and exceptions <= nearly * FEW_EXCEPTIONS * by_chance
+
+
+def _exceptions(values: Array, groups: Array) -> tuple[int, float]:
+    """The cells that differ from their group's commonest; and about as many as would by chance."""
     known = ~np.isnan(values)
-    some_value = np.empty(subjects.max() + 1)
-    some_value[subjects[known]] = values[known]
-    could_vary = (np.bincount(subjects[known], minlength=1) > 1).any()
-    return bool(could_vary and (values[known] == some_value[subjects[known]]).all())
+    values, groups = values[known], groups[known]
+    if not len(values):
+        return 0, 0.0
+    counts, n_groups = np.unique_counts(values).counts, np.count_nonzero(np.bincount(groups))
+    by_chance = float((len(values) - n_groups) * (1 - ((counts / len(values)) ** 2).sum()))
+    if len(counts) - n_groups > 1 + FEW_EXCEPTIONS * by_chance:  # spares a measurement the rest
+        return len(counts) - n_groups, by_chance
+    cells = np.unique_counts(groups * len(counts) + pd.factorize(values)[0])
+    commonest = np.zeros(groups.max() + 1, int)
+    np.maximum.at(commonest, cells.values // len(counts), cells.counts)
+    return len(values) - int(commonest.sum()), by_chance
 
 
 def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
@@ -57,7 +89,7 @@ def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
         return bool(parsed.any())
     if cells.dtype.kind in "bmM":
         return False
-    text = cells[~parsed & ~is_blank(cells)].astype(str)
+    text = cells[~parsed & ~is_unmeasured(cells)].astype(str)
     nearly = text.str.strip().str.fullmatch(_NEARLY_A_NUMBER).sum()
     return bool(parsed.sum() + nearly > (len(text) - nearly) / 4)
 
@@ -88,9 +120,18 @@ def _counts_rows(name: str, values: Array, subjects: Array) -> bool:
         return True
     if n >= 25 and distinct and np.ptp(values) < 2 * n:
         return True
-    # 1, 2, 3, ... within each subject: the number of a region.
+    return _counts_targets(name, values, subjects)
+
+
+def _counts_targets(name: str, values: Array, subjects: Array) -> bool:
+    """1, 2, 3, ... within each subject. A score from 1 to 5 starts anywhere, and skips."""
     order = np.lexsort((values, subjects))
-    within = np.diff(values[order])[np.diff(subjects[order]) == 0]
-    small = np.ptp(values) < 3 * np.bincount(subjects).max()
-    enough = len(within) >= (3 if (within == 1).all() else 15)
-    return bool(small and enough and within.all())
+    values, follows = values[order], np.diff(subjects[order]) == 0
+    steps, starts = np.diff(values)[follows], values[np.r_[True, ~follows]]
+    if len(steps) < 3 or not steps.all() or np.ptp(values) >= 3 * np.bincount(subjects).max():
+        return False
+    if _TARGET_NUMBER_NAME.fullmatch(fold(name)):
+        return True
+    # In a long table, some rows may have been removed.
+    least = 1 if len(steps) < 15 else 0.7
+    return bool(min((steps == steps.min()).mean(), (starts == starts.min()).mean()) >= least)

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Array
-from .columns import cell, find, fold
-from .errors import InputError, listing, warn
+from .columns import cell, find, fold, is_blank, is_unmeasured
+from .errors import InputError, listing, row_listing, warn
 
 Series: TypeAlias = "pd.Series[Any]"
 Index: TypeAlias = "pd.Index[Any]"
@@ -45,7 +45,9 @@ def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
 def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:
     """Number the subjects in order of first appearance."""
     cells = table[find(table, column)]
-    codes, ids, alike = _factorize(table, cells, "subject")
+    codes, ids, alike = _factorize(cells)
+    # A failed formula, like NA, would join strangers into one subject.
+    require_filled(table, cells, np.append(is_unmeasured(ids), True)[codes], "subject")
     if ids.dtype.kind == "f" and (ids.to_numpy() % 1 != 0).any():
         raise InputError(
             f"The subject ids in {column!r} were read as decimals, which makes 1.1 and 1.10 one "
@@ -63,7 +65,9 @@ def number_classes(
     table: pd.DataFrame, labels: Series, listed: Sequence[Hashable] | None
 ) -> tuple[Array, Index]:
     """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
-    codes, found, alike = _factorize(table, labels, "label")
+    codes, found, alike = _factorize(labels)
+    unusable = is_unmeasured(found) & ~found.isin(_as_list(listed))
+    require_filled(table, labels, np.append(unusable, True)[codes], "label")
     counts = dict(zip(found, np.bincount(codes), strict=True))
 
     def counted(names: Index) -> str:
@@ -71,8 +75,7 @@ def number_classes(
 
     classes = found
     if listed is not None:
-        listed = [listed] if isinstance(listed, str) else listed
-        classes = found[list({class_number(found, name): None for name in listed})]
+        classes = found[list({class_number(found, name): None for name in _as_list(listed)})]
         if len(dropped := found[~found.isin(classes)]):
             warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
     elif alike.any():
@@ -93,6 +96,28 @@ def number_classes(
     return classes.get_indexer(found)[codes], classes
 
 
+def is_unlabelled(labels: Series, classes: "Sequence[Hashable] | Index | None") -> Array:
+    """Blank, or NA and the like unless that is one of the `classes`."""
+    codes, found = pd.factorize(labels)
+    blank = is_blank(found) & ~found.isin(_as_list(classes))
+    return np.asarray(np.append(blank, True)[codes])
+
+
+def _as_list(classes: "Sequence[Hashable] | Index | None") -> list[Hashable]:
+    return [] if classes is None else [classes] if isinstance(classes, str) else list(classes)
+
+
+def require_filled(table: pd.DataFrame, cells: Series, blank: Array, what: str) -> None:
+    if not blank.any():
+        return
+    typed = cells[blank].dropna().astype(str).str.strip()
+    marker = next((f", only {text!r}" for text in typed if text), "")
+    remedy = f"Fill in or remove {row_listing(table.index[blank])}."
+    if marker and what == "label":
+        remedy += " If it is a class, list the classes (classes=, --classes)."
+    raise InputError(f"{cell(table, cells.name, blank)} has no {what}{marker}. {remedy}")
+
+
 def class_number(classes: Index, name: object) -> int:
     """The position of a class, given by its label or by that label as text."""
     whole = isinstance(name, float) and name.is_integer()  # as blanks make of a column of 0 and 1
@@ -103,19 +128,14 @@ def class_number(classes: Index, name: object) -> int:
     raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
 
 
-def _factorize(table: pd.DataFrame, cells: Series, what: str) -> tuple[Array, Index, Array]:
+def _factorize(cells: Series) -> tuple[Array, Index, Array]:
     """Codes, the distinct values, and which of those differ from another only by case or spaces."""
     codes, uniques = pd.factorize(cells)
     if isinstance(uniques, pd.CategoricalIndex):
         uniques = uniques.astype(uniques.categories.dtype)
-    blank, alike = codes < 0, np.zeros(len(uniques), dtype=bool)
+    alike = np.zeros(len(uniques), dtype=bool)
     if uniques.dtype.kind == "O":
         folded = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(uniques.astype(str))))
-        blank |= np.asarray(pc.equal(folded, ""))[codes]
         if pc.count_distinct(folded).as_py() < len(folded):
             alike = folded.to_pandas().duplicated(keep=False).to_numpy()
-    if blank.any():
-        raise InputError(
-            f"{cell(table, cells.name, blank)} has no {what}. Fill it in, or remove the row."
-        )
     return codes, uniques, alike

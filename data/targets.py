@@ -44,11 +44,11 @@ class Targets:
             )
 
     @staticmethod
-    def read(table: pd.DataFrame, columns: Columns) -> "Targets":
+    def read(table: pd.DataFrame, columns: Columns, features: Array | None = None) -> "Targets":
         """The targets of a new table, through the columns that a model was fitted to."""
         require_table(table)
         subjects, ids = number_subjects(table, columns.subject)
-        features = columns.feature_values(table)
+        features = columns.feature_values(table) if features is None else features
         return Targets(
             columns, table.index, ids, subjects, features, numbers(table, columns.coords)
         )

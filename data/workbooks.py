@@ -5,7 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from .cells import Column, Grid, name_key, spell, text_cells
 from .errors import InputError, listing, warn
@@ -18,7 +24,7 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
             book = CalamineWorkbook.from_filelike(file)
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
-                skip_empty_area=False
+                skip_empty_area=False, preserve_errors=True
             )
             for name in _sheets_to_search(book, sheet)
         }
@@ -55,6 +61,8 @@ def _sheets_to_search(book: CalamineWorkbook, sheet: str | None) -> list[str]:
 
 
 def _shown(value: object) -> str:
+    if isinstance(value, CellError):
+        return value.value
     return str(value).upper() if isinstance(value, bool) else spell(value)
 
 

@@ -1,7 +1,7 @@
 """Predictions of labelled targets that the model never saw, and all that is asked of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -67,6 +67,7 @@ class Assessment:
     facts: Mapping[str, str]  # what was done: "Held out", "Method", "Features"
     make_baselines: Callable[[], dict[str, Predicted]] = dict
     seed: int = 0
+    against: Mapping[str, Sequence[str]] = field(default_factory=dict)  # baselines, by model
 
     def __repr__(self) -> str:
         return f"<Assessment of {listing(self.models)}: {self.description}>"
@@ -152,8 +153,11 @@ class Assessment:
 
     @property
     def verdict(self) -> str:
-        """Where each model loses to a baseline and where it wins, in words."""
-        return verdict(self.differences) if self.baselines else ""
+        """Where each model loses to a baseline on its own features and where it wins, in words."""
+        if not self.baselines:
+            return ""
+        fair = [baseline in self.against[model] for baseline, model, *_ in self.differences.index]
+        return verdict(self.differences[fair])
 
     @property
     def _everyone(self) -> dict[str, Predicted]:

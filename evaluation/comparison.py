@@ -1,6 +1,5 @@
 """How well models explain the features, given the labels: leave-one-subject-out and DIC."""
 
-import warnings
 from collections.abc import Mapping
 
 import numpy as np
@@ -8,8 +7,7 @@ import pandas as pd
 
 from ..data.errors import InputError, listing, warn
 from ..inference.classifier import JointClassifier
-
-FEWEST_DRAWS = 40  # with fewer, no Pareto tail can be fitted
+from ..inference.criteria import FEWEST_DRAWS
 
 
 def compare(models: Mapping[str, JointClassifier]) -> pd.DataFrame:
@@ -32,7 +30,7 @@ def compare_by_subject(models: Mapping[str, JointClassifier]) -> pd.DataFrame:
     """Each subject's terms of `compare`, with its `pareto_k`, indexed by model and subject.
 
     A saved model has no subject ids; if all are saved, subjects are numbered from 0 in the order
-    of the first model's table.
+    of the first model's table. Its terms are rounded to 0.01, and their totals are exact.
     """
     _check(models)
     tables = {name: _pointwise(model) for name, model in models.items()}
@@ -94,28 +92,8 @@ def _standard_error(terms: pd.DataFrame) -> "pd.Series[float]":
 
 
 def _pointwise(model: JointClassifier) -> pd.DataFrame:
-    criteria, log_likelihood = model.record_.criteria, model.idata_["log_likelihood"]["features"]
-    mean_deviance = -2 * log_likelihood.mean(("chain", "draw")).to_numpy()
-    p_dic = mean_deviance + 2 * criteria["log_likelihood_at_mean"].to_numpy()
-    columns = {"subject": log_likelihood["subject"].to_numpy()}
-    columns |= {name: criteria[name].to_numpy() for name in ("rank", "elpd_exact")}
-    return pd.DataFrame(columns | _psis(model) | {"dic": mean_deviance + p_dic, "p_dic": p_dic})
-
-
-def _psis(model: JointClassifier) -> dict[str, object]:
-    from arviz_stats import loo
-    from scipy.special import logsumexp
-
-    log_likelihood = model.idata_["log_likelihood"]["features"].to_numpy()
-    count = log_likelihood[..., 0].size
-    if count < FEWEST_DRAWS:
-        return dict.fromkeys(["elpd_psis", "p_psis", "pareto_k"], np.nan) | {"high_k": True}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Estimated shape parameter")  # `high_k` says so
-        found = loo(model.idata_, pointwise=True)
-    elpd, k = found.elpd_i.to_numpy(), found.pareto_k.to_numpy()
-    fitted = logsumexp(log_likelihood, axis=(0, 1)) - np.log(count)
-    return {"elpd_psis": elpd, "p_psis": fitted - elpd, "pareto_k": k, "high_k": k > found.good_k}
+    table = model.record_.criteria.to_dataframe().reset_index(drop=True)
+    return table.assign(subject=model.record_.subject_ids)
 
 
 def _check(models: Mapping[str, JointClassifier]) -> None:
@@ -126,7 +104,8 @@ def _check(models: Mapping[str, JointClassifier]) -> None:
         if not isinstance(model, JointClassifier):
             raise InputError(
                 f"{name!r} is not a JointClassifier, so it has no one likelihood. "
-                "Cross-validate it (cross_validate, cotarget cv)."
+                "Cross-validate it (cross_validate, cotarget cv), or state a model when you fit "
+                "(--kernel compound)."
             )
         if not hasattr(model, "trained_"):
             raise InputError(f"{name!r} has not been fitted. Call its fit first.")

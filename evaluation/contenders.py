@@ -4,15 +4,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
+from ..data.choosing_columns import choose_columns
 from ..data.cohort import Cohort
+from ..data.columns import Columns
 from ..data.errors import InputError
-from ..data.labels import Series
+from ..data.labels import PerRow, Series
 from ..inference.auto import AutoClassifier
 from ..inference.classifier import JointClassifier
 from ..models.kernels import Circular, Compound, Exponential, Kernel
+from .labelled import labelled_rows
 
 # Eq. 5, which the paper calls spherical, is the circular function.
 PAPER_KERNELS = (Compound(), Exponential(nugget=0), Circular(nugget=0))
@@ -49,10 +53,29 @@ class Steps:
         reduce.set_params(features=columns.features, exclude=None, log=columns.log)
         return Steps(reduce, self.setting(features=None, exclude=None, log=None).model)
 
+    def labelled_rows(
+        self, X: pd.DataFrame, y: PerRow, groups: "PerRow | None"
+    ) -> tuple[pd.DataFrame, Series, "Series | None"]:
+        classes = getattr(self.model, "classes", None)
+        return labelled_rows(X, y, groups, self.model.subject, classes, self._columns)
+
+    def _columns(self, X: pd.DataFrame, y: Series) -> Columns:
+        """Those that the first step reads; no features, if it is no step of ours."""
+        reader = self.model if self.front is None else self.front[0]
+        if not all(hasattr(reader, name) for name in COLUMN_OPTIONS):
+            return Columns(self.model.subject, ())
+        return choose_columns(X, y, **{name: getattr(reader, name) for name in COLUMN_OPTIONS})
+
+    def cohort(self, table: pd.DataFrame, y: Series) -> Cohort:
+        """Of rows that `labelled_rows` gave, after any transformers."""
+        model = self.model if isinstance(self.model, JointClassifier) else self.independent
+        return model.cohort(table, y, every_row=True)
+
     @property
     def independent(self) -> JointClassifier:
         """The paper's BDA, on the same columns."""
-        options: dict[str, Any] = {name: getattr(self.model, name, None) for name in COLUMN_OPTIONS}
+        names = (*COLUMN_OPTIONS, "classes")
+        options: dict[str, Any] = {name: getattr(self.model, name, None) for name in names}
         return JointClassifier(**options, kernel="independent", random_state=0)
 
 
@@ -65,12 +88,22 @@ class Contender:
     @staticmethod
     def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> "Contender":
         table = X if steps.front is None else clone(steps.front).fit_transform(X, y)
+        cohort = steps.cohort(table, y)
         if not isinstance(steps.model, JointClassifier):
-            return Contender(steps, steps.independent.cohort(table, y), None)
-        cohort = steps.model.cohort(table, y)
+            return Contender(steps, cohort, None)
         if method is None and steps.model.method == "nuts":
             method = "auto"
         return Contender(steps, cohort, choose_method(steps.model, cohort, method))
+
+    def has_features_of(self, other: "Contender") -> bool:
+        """Whether a baseline would meet the same values in every fold."""
+        ours, theirs = self.cohort, other.cohort
+        if set(ours.columns.titles) != set(theirs.columns.titles):
+            return False
+        if (self.steps.front is None) != (other.steps.front is None):
+            return False
+        order = [theirs.columns.titles.index(title) for title in ours.columns.titles]
+        return np.array_equal(ours.features, theirs.features[:, order], equal_nan=True)
 
     @property
     def is_plain(self) -> bool:

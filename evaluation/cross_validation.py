@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ import pandas as pd
 from ..data.errors import InputError, listing, warn
 from ..data.labels import PerRow
 from ..data.progress import progress
+from ..data.wild_cells import tell_wild_cells
 from ..models.kernels import Kernel
 from ..models.specification import METHODS
 from .assessment import Assessment, Costs
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
 from .contenders import Contender, variants
 from .folds import Folds, Units
-from .labelled import labelled_rows
 from .predicted import Predicted
 from .trial import Baseline, Trial
 
@@ -49,6 +50,7 @@ def cross_validate(
     screen: int | None = None,
     pca: int | None = None,
     baselines: Sequence[str] = BASELINES,
+    skip_failures: bool = False,
     n_jobs: int | None = None,
     seed: int = 0,
 ) -> Assessment:
@@ -77,7 +79,9 @@ def cross_validate(
         Reduce the features to so many within each fold; see `Reduce`.
     baselines
         Of "BDA", "LDA", "QDA", "logistic" and "glm" (logistic without a penalty). They get the
-        first model's features.
+        first model's features. A model with other features gets its own, such as "LDA [name]".
+    skip_failures
+        Whether a model that cannot be fitted is left out with a warning, while any other can be.
     n_jobs, seed
         Workers for refitted folds, and the seed of the intervals.
     """
@@ -86,8 +90,7 @@ def cross_validate(
         raise InputError(
             f"There is no baseline {listing(unknown)}. They are {listing(['BDA', *BY_TARGET])}."
         )
-    leader = next(iter(candidates.values()))[0].model
-    X, labels, given = labelled_rows(X, y, groups, leader.subject, getattr(leader, "classes", None))
+    X, labels, given = next(iter(candidates.values()))[0].labelled_rows(X, y, groups)
     contenders = {}
     for name, (steps, method) in candidates.items():
         if screen is not None or pca is not None:
@@ -107,12 +110,47 @@ def cross_validate(
     first.cohort.tell_missing(
         "The models integrate them out; LDA, QDA and logistic regression get each feature's mean."
     )
+    if first.steps.front is None:
+        tell_wild_cells(first.cohort)
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
-    predicted = {name: trial.predict(each) for name, each in progress(contenders.items(), "Models")}
+    predicted = _predicted(trial, contenders, skip_failures=skip_failures)
+    contenders = {name: contenders[name] for name in predicted}
     wanted = [name for name in baselines if name not in predicted]
-    facts = _facts(trial, list(contenders.values()), wanted)
-    later = partial(_baselines, trial, first, wanted)
-    return Assessment(trial.truth, predicted, costs, facts, later, seed)
+    suffixes = _suffixes(contenders)
+    peers: dict[str, Contender] = {}
+    for name, suffix in suffixes.items():
+        peers.setdefault(suffix, contenders[name])
+    facts = _facts(trial, contenders, peers, wanted)
+    later = partial(_baselines, trial, peers, wanted)
+    against = {name: [each + suffix for each in wanted] for name, suffix in suffixes.items()}
+    return Assessment(trial.truth, predicted, costs, facts, later, seed, against)
+
+
+def _predicted(
+    trial: Trial, contenders: Mapping[str, Contender], *, skip_failures: bool
+) -> dict[str, Predicted]:
+    predicted, failures = {}, {}
+    for name, each in progress(contenders.items(), "Models"):
+        try:
+            predicted[name] = trial.predict(each)
+        except InputError as error:
+            if not skip_failures:
+                raise
+            failures[name] = error
+    for name, failure in failures.items():
+        if not predicted:
+            raise failure
+        warn(f"{name} could not be cross-validated. {failure}")
+    return predicted
+
+
+def _suffixes(contenders: Mapping[str, Contender]) -> dict[str, str]:
+    """For each model, what follows the names of the baselines that have its features."""
+    suffixes: dict[str, str] = {}
+    for name, each in contenders.items():
+        alike = (suffixes[other] for other in suffixes if each.has_features_of(contenders[other]))
+        suffixes[name] = next(alike, f" [{name}]" if suffixes else "")
+    return suffixes
 
 
 def _first_of_alike(contenders: Mapping[str, Contender], n_rows: int) -> Contender:
@@ -135,28 +173,39 @@ def _affordable_folds(contenders: Sequence[Contender], units: Units) -> int | No
 
 
 def _facts(
-    trial: Trial, contenders: Sequence[Contender], baselines: Sequence[str]
+    trial: Trial,
+    contenders: Mapping[str, Contender],
+    peers: Mapping[str, Contender],
+    baselines: Sequence[str],
 ) -> dict[str, str]:
-    first, folds = contenders[0], str(trial.folds)
-    merged = trial.takes_all_folds_at_once(first) and len(trial.folds) > MOST_LOGISTIC_FOLDS
+    folds = str(trial.folds)
+    merged = trial.takes_all_folds_at_once(peers[""]) and len(trial.folds) > MOST_LOGISTIC_FOLDS
     if merged and {"logistic", "glm"} & set(baselines):
         folds += f" (logistic regression: {MERGED_FOLDS} folds)"
-    methods = dict.fromkeys(METHODS[each.method].title for each in contenders if each.method)
-    features = ", ".join(first.cohort.columns.titles)
-    if first.steps.front is not None:
-        features = f"made anew in each fold; all rows together would give {features}"
-    return {"Features": features, "Held out": folds, "Method": " and ".join(methods)}
+    methods = dict.fromkeys(METHODS[c.method].title for c in contenders.values() if c.method)
+    facts = {}
+    for suffix, like in peers.items():
+        features = ", ".join(like.cohort.columns.titles)
+        if like.steps.front is not None:
+            features = f"made anew in each fold; all rows together would give {features}"
+        facts[f"Features{suffix}"] = features
+    method = " and ".join(methods)
+    if method and (others := [name for name, each in contenders.items() if each.method is None]):
+        method += f" (not for {', '.join(others)})"
+    return facts | {"Held out": folds, "Method": method}
 
 
-def _baselines(trial: Trial, like: Contender, names: Sequence[str]) -> dict[str, Predicted]:
+def _baselines(
+    trial: Trial, peers: Mapping[str, Contender], names: Sequence[str]
+) -> dict[str, Predicted]:
     found = {}
-    for name in progress(names, "Baselines"):
+    for (suffix, like), name in progress(list(product(peers.items(), names)), "Baselines"):
         try:
             if name == "BDA":
                 steps = replace(like.steps, model=like.steps.independent)
-                found[name] = trial.predict(Contender(steps, like.cohort, "quadrature"))
+                found[name + suffix] = trial.predict(Contender(steps, like.cohort, "quadrature"))
             else:
-                found[name] = trial.predict_baseline(BY_TARGET[name], like)
+                found[name + suffix] = trial.predict_baseline(BY_TARGET[name], like)
         except InputError as error:
-            warn(f"{name} is left out. {error}")
+            warn(f"{name}{suffix} is left out. {error}")
     return found

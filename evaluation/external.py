@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.columns import Columns
+from ..data.columns import Columns, is_blank
 from ..data.errors import InputError
-from ..data.labels import PerRow, class_number, number_classes
+from ..data.labels import PerRow, class_number, number_classes, per_row
 from ..data.targets import Targets
+from ..inference.estimator import Estimator
 from .assessment import Assessment, Costs, Truth
 from .contenders import Steps, name_of
 from .folds import Units
 from .labelled import labelled_rows
-from .predicted import Predicted
+from .predicted import Predicted, predict_every_row
 
 
 def score_model(
@@ -39,8 +40,13 @@ def score_model(
     check_is_fitted(steps.model)
     known, subject = pd.Index(steps.model.classes_), steps.model.subject
     costs = Costs.read(known, positive, alpha)
-    X, labels, given = labelled_rows(X, y, groups, subject, classes)
-    codes, found = number_classes(X, labels, None)
+    columns = Columns(subject, ())
+    if steps.front is None and isinstance(steps.model, Estimator):
+        columns = steps.model.trained_.columns
+    if classes is None and is_blank(known).any():  # the model has a class called NA
+        classes = list(per_row(X, y, "labels").dropna().unique())
+    X, labels, given = labelled_rows(X, y, groups, subject, classes, lambda *_: columns)
+    codes, found = number_classes(X, labels, classes)
     try:
         numbers = np.array([class_number(known, name) for name in found])
     except InputError as error:
@@ -54,7 +60,7 @@ def score_model(
     of_row = units.of_subject[targets.subjects]
     return Assessment(
         Truth(X.index, known, numbers[codes], targets.subjects, of_row),
-        {name_of(steps.model): Predicted.of([steps.model.predict_joint(table)])},
+        {name_of(steps.model): Predicted.of([predict_every_row(steps.model, table)])},
         costs,
         {"Held out": f"an external table of {units.size} {units.name}s"},
         seed=seed,

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.columns import cell, is_blank
+from ..data.columns import is_unmeasured
 from ..data.errors import InputError, listing
-from ..data.labels import Series
+from ..data.labels import Series, require_filled
 from ..data.targets import Targets
 
 
@@ -26,10 +26,7 @@ class Units(NamedTuple):
     def of(targets: Targets, groups: "Series | None") -> "Units":
         if groups is None:
             return Units(np.arange(targets.n_subjects), "subject")
-        if (blank := is_blank(groups)).any():
-            raise InputError(
-                f"{cell(groups.to_frame(), groups.name, blank)} has no group. Fill it in."
-            )
+        require_filled(groups.to_frame(), groups, is_unmeasured(groups), "group")
         codes, of_subject = pd.factorize(groups)[0], np.empty(targets.n_subjects, int)
         of_subject[targets.subjects] = codes
         if (torn := of_subject[targets.subjects] != codes).any():

@@ -1,12 +1,13 @@
 """A labelled table, taken apart before any model or transformer sees it."""
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import pandas as pd
 
-from ..data.columns import find
-from ..data.labels import PerRow, Series, number_classes, per_row
+from ..data.choosing_columns import label_columns
+from ..data.columns import Columns, find
+from ..data.labels import PerRow, Series, per_row
+from ..data.rows import training_rows
 from ..data.targets import require_table
 
 
@@ -16,15 +17,17 @@ def labelled_rows(
     groups: "PerRow | None",
     subject: str,
     classes: Sequence[Hashable] | None,
+    choose_columns: Callable[[pd.DataFrame, Series], Columns],
 ) -> tuple[pd.DataFrame, Series, "Series | None"]:
-    """The rows of the listed classes, their labels and their groups.
+    """The distinct targets of the listed classes, their labels and their groups.
 
     The columns of labels and of groups are taken out, so that no step can make them features.
     """
     require_table(X)
     labels = per_row(X, y, "labels")
     given = None if groups is None else per_row(X, groups, "groups")
-    spent = {labels.name, None if given is None else given.name} - {find(X, subject)}
-    kept: Any = slice(None) if classes is None else number_classes(X, labels, classes)[0] >= 0
-    X = X.loc[kept, ~X.columns.isin(spent)]
-    return X, labels[kept], None if given is None else given[kept]
+    spent = {labels.name, None if given is None else given.name}
+    spent |= {*label_columns(X, "label", pd.factorize(labels)[0])}
+    X = X.loc[:, ~X.columns.isin(spent - {find(X, subject)})]
+    kept = training_rows(X, labels, classes, choose_columns).kept
+    return X[kept], labels[kept], None if given is None else given[kept]

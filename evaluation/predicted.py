@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
+from ..inference.estimator import Estimator
 from ..inference.joint import JointPrediction
 
 
@@ -45,3 +47,11 @@ def _gathered(
 ) -> Array:
     answers = np.concatenate([np.asarray(ask(joint)) for joint in joints])
     return answers if order is None else answers[order]
+
+
+def predict_every_row(model: Any, table: pd.DataFrame) -> JointPrediction:
+    """Rows that are scored have labels, so each is a target, even one without features."""
+    if isinstance(model, Estimator):
+        return model.trained_.predict(table, every_row=True)
+    joint: JointPrediction = model.predict_joint(table)
+    return joint

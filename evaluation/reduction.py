@@ -19,7 +19,7 @@ from ..data.columns import (
 )
 from ..data.default_features import describes_subjects
 from ..data.errors import InputError
-from ..data.labels import PerRow, number_classes, number_subjects, per_row
+from ..data.labels import PerRow, number_subjects, per_row
 from ..data.targets import Targets, require_table
 
 # Screening passes over a feature if those already chosen leave less than this share of its variance
@@ -69,18 +69,11 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def columns(self, X: pd.DataFrame, y: PerRow) -> Columns:
         """The candidates, as `JointClassifier` would choose them, before any screening."""
         require_table(X)
-        subject, labels = str(find(X, self.subject)), per_row(X, y, "labels")
-        return choose_columns(
-            X,
-            subject,
-            number_subjects(X, subject)[0],
-            str(labels.name),
-            pd.factorize(labels)[0],
-            features=self.features,
-            exclude=self.exclude,
-            log=self.log,
-            coords=self.coords,
-        )
+        labels = per_row(X, y, "labels")
+        labelled = labels.notna().to_numpy()
+        options = self.get_params()
+        del options["screen"], options["pca"]
+        return choose_columns(X[labelled], labels[labelled], **options)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
         from sklearn.decomposition import PCA
@@ -90,14 +83,16 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         counts = [count for count in (self.screen, self.pca) if count is not None]
         if not counts or not all(isinstance(n, Integral) and n > 0 for n in counts):
             raise InputError("Say how many features to keep, from 1 up: screen=, pca= or both.")
-        columns = self.columns(X, y)
+        columns, given = self.columns(X, y), per_row(X, y, "labels")
         values = _values(X, columns)
+        usable = given.notna().to_numpy() & ~np.isnan(values).all(1)
+        X, given, values = X[usable], given[usable], values[usable]
         # The choice is made with each feature's mean in place of its missing values.
         means = np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
         values = np.where(np.isnan(values), means, values)
         kept = np.flatnonzero(values.std(0) > CONSTANT_BELOW * np.abs(values).max(0))
         if self.screen is not None:
-            labels = number_classes(X, per_row(X, y, "labels"), None)[0]
+            labels = pd.factorize(given)[0]
             subjects = number_subjects(X, columns.subject)[0]
             kept = kept[_screen(values[:, kept], labels, subjects, self.screen, self.pca is None)]
         most = len(kept) if self.pca is None else min(len(kept), len(X) - 1)
@@ -119,10 +114,11 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         require_table(X)
         values, names = _values(X, self.columns_), self.features_
         if self.pca is not None:
+            empty = np.isnan(values).all(1)
             if np.isnan(values).any():
                 Targets.read(X, self.columns_).tell_missing("The components get their means.")
                 values = np.where(np.isnan(values), self.components_[0].mean_, values)
-            values = np.asarray(self.components_.transform(values))
+            values = np.where(empty[:, None], np.nan, self.components_.transform(values))
             names = [f"pc{number + 1}" for number in range(self.pca)]
         passed = [
             name for name in (self.columns_.subject, *self.columns_.coords) if name not in names

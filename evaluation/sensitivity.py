@@ -18,9 +18,8 @@ from ..inference.classifier import JointClassifier
 from ..models.kernels import Kernel, Parameter
 from ..models.parameters import SCALE_SPREAD, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
-from .contenders import choose_method
+from .contenders import Steps, choose_method
 from .cross_validation import cross_validate
-from .labelled import labelled_rows
 
 MOST_FOR_ALL_SUBSETS = 6
 OPTIMISTIC = "best: optimistic"
@@ -119,8 +118,8 @@ def _cohort(model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[st
         raise InputError("This takes one method.")
     if options.get("screen") or options.get("pca"):
         raise InputError("This takes named features, not screening or PCA.")
-    X, labels, _ = labelled_rows(X, y, options.get("groups"), model.subject, model.classes)
-    return model.cohort(X, labels)
+    X, labels, _ = Steps.of(model).labelled_rows(X, y, options.get("groups"))
+    return model.cohort(X, labels, every_row=True)
 
 
 def _other_priors(kernel: Kernel, parameter: str, cohort: Cohort) -> list[Prior]:

@@ -22,7 +22,7 @@ from .assessment import Truth
 from .baselines import SubjectFolds
 from .contenders import Contender, Steps
 from .folds import Folds
-from .predicted import Predicted
+from .predicted import Predicted, predict_every_row
 
 Result = TypeVar("Result")
 Baseline = Callable[[Cohort, SubjectFolds], Array]
@@ -110,8 +110,7 @@ Labelled = tuple[pd.DataFrame, Series]
 
 
 def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
-    joint: JointPrediction = clone(steps.model).fit(*train).predict_joint(test[0])
-    return joint
+    return predict_every_row(clone(steps.model).fit(*train), test[0])
 
 
 def _filled(cohort: Cohort) -> Cohort:
@@ -121,5 +120,5 @@ def _filled(cohort: Cohort) -> Cohort:
 
 def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
     X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
-    cohort, first = steps.independent.cohort(X, y), len(train[0])
+    cohort, first = steps.independent.cohort(X, y, every_row=True), len(train[0])
     return baseline(_filled(cohort), [np.unique(cohort.subjects[first:])])[first:]

@@ -1,6 +1,7 @@
 """The estimator of one model: the paper's, or a richer one."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,12 +10,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data.cohort import Cohort
 from ..data.columns import Names
+from ..data.errors import is_in_fold
 from ..data.labels import PerRow
+from ..data.wild_cells import tell_wild_cells
 from ..models.conjugate import Conjugate
 from ..models.kernels import Kernel
 from ..models.notation import as_kernel
 from ..models.shrinkage import Shrunk
 from ..models.specification import CovariancePrior, Specification
+from .disclosure import lone_classes, subjects_given_away
 from .draws import Sampling
 from .estimator import Estimator, as_seed
 from .trained import Trained
@@ -74,6 +78,8 @@ class JointClassifier(Estimator):
         The posterior of the kernel's parameters, and of any that the options add, as a DataFrame.
     idata_
         A DataTree for ArviZ: `posterior`, `log_likelihood` by subject and NUTS's `sample_stats`.
+        An estimate is never repeated as equal draws: it is in `constant_data` or, if nothing at
+        all is drawn, it is the one draw of `posterior`.
     """
 
     def __init__(
@@ -123,6 +129,19 @@ class JointClassifier(Estimator):
         kernel = as_kernel(self.kernel)
         return Specification(kernel, prior, self.effects, self.tails, self.label_prior)
 
+    def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
+        """Fit to the targets in X. `y` is their labels, or the name of the column that has them.
+
+        Where leaving out subjects is cheap it does so, and warns if it is clearly overconfident.
+        """
+        from .overconfidence import warn_if_overconfident
+        from .record import Fresh
+
+        super().fit(X, y)
+        if isinstance(self.record_, Fresh) and not is_in_fold():
+            warn_if_overconfident(self.record_.fit)
+        return self
+
     def fit_cohort(self, cohort: Cohort) -> Self:
         from .fitting import fit
         from .record import Fresh
@@ -130,6 +149,7 @@ class JointClassifier(Estimator):
         sampling = Sampling(self.draws, self.tune, self.chains, self.target_accept)
         seed = as_seed(self.random_state)
         rng = np.random.default_rng(seed)
+        tell_wild_cells(cohort)
         fitted = fit(
             cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
         )
@@ -140,7 +160,14 @@ class JointClassifier(Estimator):
             )
         else:
             cohort.tell_missing()
-        trained = Trained.of(cohort, fitted.belief, seed)
+        given_away = subjects_given_away(cohort, [fitted.posterior.nodes])
+        if cohort.n_features == 1:  # then the density that `compare` needs tells a lone value
+            given_away |= cohort.block_sizes.sum(1) == 1
+        trained = replace(
+            Trained.of(cohort, fitted.belief, seed),
+            given_away=int(given_away.sum()),
+            lone_classes=tuple(map(str, cohort.classes[lone_classes(cohort)])),
+        )
         return self.restore(trained, fitted.summary, Fresh(cohort, fitted, seed))
 
     def restore(self, trained: Trained, summary: pd.DataFrame, record: "Record") -> Self:

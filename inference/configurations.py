@@ -1,8 +1,8 @@
 """Weighted configurations of the subjects of a table, which every question reads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,11 +14,12 @@ from ..data.labels import Index
 from ..data.progress import progress
 from ..data.targets import Targets
 from .label_prior import LabelPrior
-from .threads import Result, in_threads
+from .threads import in_threads
 
 # Configuration probabilities past this many are not kept, but computed again when asked for.
 KEPT_CELLS = 1 << 25
 
+MOST_KEPT = 1 << 13  # of enumerated configurations that are combined with sampled ones
 ENOUGH_COVERAGE = 0.8  # for a sample's frequencies to rank its configurations
 
 
@@ -64,10 +65,6 @@ class Source(ABC):
     @abstractmethod
     def can_enumerate(self, n: int) -> bool: ...
 
-    @abstractmethod
-    def far(self, batch: Batch) -> Array:
-        """(subjects, targets): whether no class explains each."""
-
     def cells_per_subject(self) -> int:
         return 16
 
@@ -82,11 +79,14 @@ class Source(ABC):
         """(configurations, subjects), for every configuration."""
         log_prior = self.prior.of_all(batch, self.targets.positions)
         if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
-            raise InputError(
-                "The prior, with any known labels, rules out every configuration of subject "
-                f"{listing(self.targets.subject_ids[batch.groups[ruled_out]])}."
-            )
+            raise self.ruled_out(batch.take(ruled_out))
         return log_prior
+
+    def ruled_out(self, batch: Batch) -> InputError:
+        return InputError(
+            "The prior, with any known labels, rules out every configuration of subject "
+            f"{listing(self.targets.subject_ids[batch.groups])}."
+        )
 
     def no_support(self, batch: Batch) -> InputError:
         subject = listing(self.targets.subject_ids[batch.groups])
@@ -132,9 +132,6 @@ class Job(NamedTuple):
     def run(self) -> Configurations:
         return self.solver.solve(self.batch)
 
-    def far(self) -> Array:
-        return self.solver.far(self.batch)
-
 
 class ConfigurationPosterior:
     """The configurations of all the subjects of a table, batch by batch."""
@@ -146,20 +143,12 @@ class ConfigurationPosterior:
         self.exact = np.empty(targets.n_subjects, dtype=bool)
         self._kept: dict[int, Configurations] = {}
         room = KEPT_CELLS
-        for number, part in enumerate(progress(_map(Job.run, jobs), "Classifying", len(jobs))):
+        for number, part in enumerate(progress(_solved(jobs), "Classifying", len(jobs))):
             rows = part.batch.rows
             self.marginals[rows], self.error[rows] = part.marginals, part.error
             self.exact[part.batch.groups] = part.exact
             if part.weights.size <= room or not part.exact:
                 self._kept[number], room = part, room - part.weights.size
-
-    @cached_property
-    def far(self) -> Array:
-        """(targets,): whether no class explains each."""
-        far = np.empty(len(self.targets.index), dtype=bool)
-        for job, found in zip(self._jobs, _map(Job.far, self._jobs), strict=True):
-            far[job.batch.rows] = found
-        return far
 
     def __iter__(self) -> Iterator[Configurations]:
         for number, job in enumerate(self._jobs):
@@ -175,6 +164,35 @@ class ConfigurationPosterior:
         )
 
 
-def _map(work: Callable[[Job], Result], jobs: list[Job]) -> Iterable[Result]:
+def _solved(jobs: list[Job]) -> Iterable[Configurations]:
     few = sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16
-    return map(work, jobs) if few else in_threads(work, jobs)
+    return map(Job.run, jobs) if few else in_threads(Job.run, jobs)
+
+
+def abridged(part: Configurations) -> Configurations:
+    """An enumerated subject as its likeliest configurations and an even sample of the others."""
+    if not part.exact or len(part.labels) <= MOST_KEPT:
+        return part
+    weights = part.weights[0]
+    heavy = weights >= 1 / MOST_KEPT
+    steps = np.floor(np.where(heavy, 0, weights).cumsum() * MOST_KEPT + 0.5)
+    kept = np.flatnonzero(heavy | (np.diff(steps, prepend=0) > 0))
+    shares = np.maximum(weights[kept], 1 / MOST_KEPT)
+    best = np.argpartition(-weights, MOST_KEPT)[:MOST_KEPT]
+    return replace(
+        part,
+        labels=part.labels[kept],
+        weights=(shares / shares.sum())[None],
+        coverage=float(weights[kept].sum()),
+        find_leaders=lambda: (part.labels[best], weights[None, best]),
+    )
+
+
+def merged(samples: Sequence[tuple[Array, Array]], shares: Array) -> tuple[Array, Array]:
+    """The mixture of samples of one subject's configurations, with each listed once."""
+    labels = np.ascontiguousarray(np.concatenate([each for each, _ in samples]))
+    weights = np.concatenate([w * each[0] for w, (_, each) in zip(shares, samples, strict=True)])
+    labels, weights = labels[weights > 0], weights[weights > 0]
+    distinct, which = np.unique(labels.view(f"V{labels.shape[1]}"), return_inverse=True)
+    total = np.bincount(which.ravel(), weights)[None]
+    return distinct.view(np.int8).reshape(-1, labels.shape[1]), total

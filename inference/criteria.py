@@ -1,39 +1,65 @@
-"""What comparing a model needs beyond its draws, so that a saved model can be compared too."""
+"""The few numbers for each subject by which models are compared, saved or not."""
 
 import hashlib
+import warnings
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data.arrays import Array
+from ..data.arrays import Array, log_sum_exp
 from ..data.cohort import Cohort
 from .fitted import Fit
 from .held_out import exact_loo
+from .idata import parameters_of
 from .pointwise import log_likelihoods
+
+FEWEST_DRAWS = 40  # with fewer, no Pareto tail can be fitted
 
 
 def build_criteria(cohort: Cohort, fit: Fit, idata: xr.DataTree) -> xr.Dataset:
-    """For each subject, in order of first appearance:
+    """The columns of `compare_by_subject`, with subjects in order of first appearance.
 
-    - `elpd_exact`: see `exact_loo`; NaN without a closed form;
-    - `log_likelihood_at_mean`: at the posterior means of all parameters;
-    - `rank`: its place in an order that does not depend on the order of the table's rows.
+    A subject's `rank` is its place in an order that does not depend on that of the table's rows.
     """
-    drawn = idata["posterior"].to_dataset().mean(("chain", "draw"))
+    drawn = parameters_of(idata).mean(("chain", "draw"))
     means = {str(name): value.to_numpy()[None] for name, value in drawn.items()}
     digests = _subject_digests(cohort)
     pointwise = {
+        "rank": np.argsort(np.argsort(digests)),
         "elpd_exact": np.full(cohort.n_subjects, np.nan)
         if fit.form is None
         else exact_loo(fit.posterior, fit.form),
-        "log_likelihood_at_mean": log_likelihoods(cohort, fit, means)[0],
-        "rank": np.argsort(np.argsort(digests)),
     }
-    return xr.Dataset(
+    criteria = xr.Dataset(
         {name: ("subject", values) for name, values in pointwise.items()},
         attrs={"fingerprint": hashlib.sha256(np.sort(digests).tobytes()).hexdigest()},
     )
+    return with_psis_and_dic(criteria, idata, log_likelihoods(cohort, fit, means)[0])
+
+
+def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) -> xr.Dataset:
+    """`at_mean` is each subject's log likelihood at the posterior means."""
+    from arviz_stats import loo
+
+    drawn = idata["log_likelihood"]["features"].to_numpy().reshape(-1, len(at_mean))
+    elpd, k = np.full((2, len(at_mean)), np.nan)
+    good_k = 0.0
+    if len(drawn) >= FEWEST_DRAWS:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Estimated shape parameter")  # `high_k` says so
+            found = loo(idata, pointwise=True)
+        elpd, k, good_k = found.elpd_i.to_numpy(), found.pareto_k.to_numpy(), found.good_k
+    p_dic = 2 * (at_mean - drawn.mean(0))
+    pointwise = {
+        "elpd_psis": elpd,
+        "p_psis": log_sum_exp(drawn, axis=0) - np.log(len(drawn)) - elpd,
+        "pareto_k": k,
+        "high_k": ~(k <= good_k),
+        "dic": 2 * (p_dic - at_mean),
+        "p_dic": p_dic,
+    }
+    return criteria.assign({name: ("subject", values) for name, values in pointwise.items()})
 
 
 def _subject_digests(cohort: Cohort) -> Array:

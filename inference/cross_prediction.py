@@ -15,6 +15,8 @@ from .fitting import fit
 from .held_out import Folds, HeldOutPosterior
 from .joint import JointPrediction
 from .label_prior import LabelPrior
+from .outliers import OutlierTest
+from .posterior import Posterior
 from .solver import Belief, Solver
 from .workers import in_each_fold
 
@@ -51,30 +53,41 @@ def predict_held_out(
             jobs += belief.source(cohort, prior, seed, 1.0).jobs(fold)
         return jobs
 
-    everyone = np.arange(cohort.n_subjects)
+    everyone, far = np.arange(cohort.n_subjects), partial(_far, cohort)
     if folds is not None or not specification.can_subtract(method, cohort):
         specification.check(method, cohort)
         jobs = refitted(list(everyone[:, None]) if folds is None else folds)
-        return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs))
+        return JointPrediction(ConfigurationPosterior(cohort, cohort.classes, jobs), far)
 
     whole = fit(cohort, specification, method, sampling, np.random.default_rng(seed))
     assert whole.form is not None
     subtraction = Folds(whole.form)
-    easy = _subtractable(subtraction)
+    easy = subtractable(subtraction)
     jobs = refitted(list(everyone[~easy, None]))
-    counts = cohort.class_counts - cohort.block_sizes[cohort.subjects]
-    prior = LabelPrior(cohort.classes, np.log(counts / counts.sum(1, keepdims=True)))
-    posterior = HeldOutPosterior.around(whole.posterior, subtraction, all_sound=bool(easy.all()))
-    solver = Solver(posterior, cohort, prior, seed)
+    solver = by_subtraction(whole.posterior, subtraction, easy, seed)
     found = ConfigurationPosterior(cohort, cohort.classes, jobs + solver.jobs(everyone[easy]))
     rough = easy & found.exact & (np.bincount(cohort.subjects, found.error > LARGEST_ERROR) > 0)
     if rough.any():
         jobs += refitted(list(everyone[rough, None])) + solver.jobs(everyone[easy & ~rough])
         found = ConfigurationPosterior(cohort, cohort.classes, jobs)
-    return JointPrediction(found)
+    return JointPrediction(found, far)
 
 
-def _subtractable(folds: Folds) -> Array:
+def by_subtraction(posterior: Posterior, folds: Folds, easy: Array, seed: int) -> Solver:
+    """Each of the `easy` subjects from all the others, without a refit."""
+    cohort = folds.cohort
+    counts = cohort.class_counts - cohort.block_sizes[cohort.subjects]
+    with np.errstate(divide="ignore"):  # for a subject that is not easy
+        prior = LabelPrior(cohort.classes, np.log(counts / counts.sum(1, keepdims=True)))
+    held_out = HeldOutPosterior.around(posterior, folds, all_sound=bool(easy.all()))
+    return Solver(held_out, cohort, prior, seed)
+
+
+def _far(cohort: Cohort) -> Array:
+    return OutlierTest.of(cohort).far(cohort)
+
+
+def subtractable(folds: Folds) -> Array:
     """Subjects whose fold is sound, and keeps enough of every direction's variance."""
     cohort, form = folds.cohort, folds.form
     present = cohort.block_sizes > 0

@@ -42,11 +42,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Fit to the targets in X. `y` is their labels, or the name of the column that has them."""
         return self.fit_cohort(self.cohort(X, y))
 
-    def cohort(self, X: pd.DataFrame, y: PerRow) -> Cohort:
+    def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
         """The checked arrays that `fit` would use, for `collapsed_model` and the like."""
-        return self._cohort(X, y, read_coords=self._reads_coords)
+        return self._cohort(X, y, read_coords=self._reads_coords, every_row=every_row)
 
-    def _cohort(self, X: pd.DataFrame, y: PerRow, *, read_coords: bool) -> Cohort:
+    def _cohort(self, X: pd.DataFrame, y: PerRow, **reading: bool) -> Cohort:
         return Cohort.from_table(
             X,
             y,
@@ -56,7 +56,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             log=self.log,
             coords=self.coords,
             classes=self.classes,
-            read_coords=read_coords,
+            **reading,
         )
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
@@ -83,6 +83,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
         `known` is a column of labels, blank where unknown. A column is a name in X, or values.
 
+        A row with no feature and no known label is no target, and gets blanks. A row that was
+        pasted twice counts once.
+
         A subject with over 2^20 configurations is sampled; `effort` scales the work done for it.
         """
         check_is_fitted(self)
@@ -94,15 +97,20 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def predict(self, X: pd.DataFrame) -> Array:
         """Each target's most probable class, which minimises the expected number of errors."""
-        likeliest = self.predict_proba(X).argmax(1)
-        return np.asarray(self.classes_[likeliest])
+        probabilities = self.predict_proba(X)
+        likeliest, empty = self.classes_[probabilities.argmax(1)], np.isnan(probabilities[:, 0])
+        return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)
 
-    def save(self, path: str | Path) -> None:
-        """Write one netCDF file, without training rows or subject ids, for `load`."""
+    def save(self, path: str | Path, log_likelihood: bool = False) -> None:
+        """Write one netCDF file, without training rows or subject ids, for `load`.
+
+        With `log_likelihood`, a `JointClassifier` keeps its draws by subject for ArviZ's `loo`.
+        Subjects' rows can be worked out from those, so guard that file as you do the table.
+        """
         from .storage import save
 
         check_is_fitted(self)
-        save(self, Path(path).expanduser())
+        save(self, Path(path).expanduser(), log_likelihood=log_likelihood)
 
 
 def as_seed(random_state: Any) -> int:

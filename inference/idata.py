@@ -13,6 +13,8 @@ from ..models.kernels import DistanceKernel
 from .draws import Draws
 from .fitted import Fit
 from .pointwise import log_likelihoods
+from .posterior import Posterior
+from .separable import Student
 
 # Draws are thinned to keep within these numbers of cells, and of arithmetic operations.
 SIGMA_CELLS = 20_000_000
@@ -41,23 +43,50 @@ def build_idata(cohort: Cohort, fit: Fit, rng: np.random.Generator) -> xr.DataTr
         assert fit.form is not None
         draws = _with_mu_and_sigma(draws, fit.form, rng)
 
+    if draws.is_constant:
+        draws = Draws((1, 1), {name: value[:1, :1] for name, value in draws.variables.items()})
+
     dims = {name: kernel.dims(name) for name in kernel.free} | OF_VARIABLE
-    groups = {"posterior": _dataset(draws.variables, dims).assign_coords(coordinates(cohort))}
+    posterior = _dataset(draws.variables, dims).assign_coords(coordinates(cohort))
+    fixed = [name for name in draws.variables if draws.count > 1 and draws.only([name]).is_constant]
+    groups = {"posterior": posterior.drop_vars(fixed)}
+    if fixed:
+        groups["constant_data"] = posterior[fixed].isel(chain=0, draw=0, drop=True)
     if draws.statistics:
         groups["sample_stats"] = _dataset(draws.statistics, {})
 
     few = draws.thinned(scored)
-    distinct = few.thinned(1) if few.is_constant else few
-    pointwise = log_likelihoods(cohort, fit, distinct.flat).reshape(*distinct.shape, -1)
-    by_subject = _dataset(
-        {"features": np.broadcast_to(pointwise, (*few.shape, cohort.n_subjects))},
-        {"features": ("subject",)},
-    )
+    pointwise = log_likelihoods(cohort, fit, few.flat).reshape(*few.shape, -1)
+    by_subject = _dataset({"features": pointwise}, {"features": ("subject",)})
     groups["log_likelihood"] = by_subject.assign_coords(
         draw=few.spacing // draws.spacing * np.arange(few.shape[1]),
         subject=cohort.subject_ids.to_numpy(),
     )
     return xr.DataTree.from_dict(groups)
+
+
+def parameters_of(idata: xr.DataTree) -> xr.Dataset:
+    """The posterior, with any estimate beside each draw."""
+    posterior = idata["posterior"].to_dataset()
+    if "constant_data" not in idata.children:
+        return posterior
+    each = {dim: posterior[dim] for dim in ("chain", "draw")}
+    return posterior.merge(idata["constant_data"].to_dataset().expand_dims(each))
+
+
+def with_redrawn(drawn: xr.Dataset, posterior: Posterior, rng: np.random.Generator) -> xr.Dataset:
+    """With mu and Sigma from the closed form, at the node that is nearest to each draw."""
+    from scipy.spatial import KDTree
+
+    nodes, shape = posterior.rung(-1, np.arange(0)), (drawn.sizes["chain"], drawn.sizes["draw"])
+    assert isinstance(nodes, Student)
+    nearest = np.zeros(shape[0] * shape[1], int)
+    if nodes.n_nodes > 1:
+        points = np.hstack([drawn[k].to_numpy().reshape(len(nearest), -1) for k in nodes.values])
+        places = np.hstack([value.reshape(nodes.n_nodes, -1) for value in nodes.values.values()])
+        nearest = KDTree(places / points.std(0)).query(points / points.std(0))[1]
+    mu, sigma = (value.reshape(*shape, *value.shape[1:]) for value in nodes.draw_at(nearest, rng))
+    return drawn.merge(_dataset({"mu": mu, "Sigma": sigma}, OF_VARIABLE))
 
 
 def _with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:

@@ -13,7 +13,6 @@ from scipy.special import chdtri, gammaln, ndtr
 from ..data.arrays import Array
 from ..models.students import invert_triangular
 from .minors import subset_sizes
-from .predictive import FAR_PROBABILITY
 from .separable import Student
 
 MOST_SUBSETS = 4096  # of all classes together; a larger subject is better served by `Mixed`
@@ -40,10 +39,6 @@ class Imputing(Student):
     def cells_each(self, n: int) -> int:
         _, _, n_classes, m = self.mean.shape
         return int(n_classes * (m + n) ** 2 << n) // 8
-
-    def far(self, features: Array) -> Array:
-        rows = features.reshape(-1, features.shape[-1])
-        return self.alone().far(rows, FAR_PROBABILITY).reshape(features.shape[:-1])
 
     def by_subset(self, features: Array, psi: Array | None) -> Array:
         (count, n, m), each = features.shape, np.arange(len(features))[:, None]

@@ -1,6 +1,6 @@
 """A joint prediction, and the questions that can be put to it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..data.arrays import Array, chunks
 from ..data.errors import InputError, listing, warn
-from ..data.labels import PerRow, Series, class_number, per_row
+from ..data.labels import Index, PerRow, Series, class_number, per_row
 from . import decisions
 from .configurations import ConfigurationPosterior, Configurations
 from .losses import Loss, LossSpec, positive_number
@@ -21,11 +21,20 @@ class JointPrediction:
     """The posterior over each new subject's configurations.
 
     Results by target have the index of the table that was predicted; results by subject have the
-    subject ids, in order of first appearance.
+    subject ids, in order of first appearance. A row that is no target gets blanks, and a second
+    copy of a row gets the first's answers; neither has a place in a configuration.
     """
 
-    def __init__(self, posterior: ConfigurationPosterior) -> None:
-        self._posterior, self._targets = posterior, posterior.targets
+    def __init__(
+        self,
+        posterior: ConfigurationPosterior,
+        far: Array | Callable[[], Array],
+        target_of_row: "Series | None" = None,
+    ) -> None:
+        self._posterior, self._targets, self._far = posterior, posterior.targets, far
+        if target_of_row is None:
+            target_of_row = pd.Series(np.arange(len(posterior.error)), self._targets.index)
+        self._index, self._target_of_row = target_of_row.index, target_of_row.to_numpy()
         self.classes = posterior.classes
         if (rough := posterior.error > LARGE_ERROR).any():
             ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
@@ -44,28 +53,37 @@ class JointPrediction:
     @cached_property
     def probabilities(self) -> pd.DataFrame:
         """Each target's probability of each class, given its whole subject."""
-        return pd.DataFrame(self._posterior.marginals, self._targets.index, self.classes, copy=True)
+        marginals = self._posterior.marginals[self._target_of_row]
+        marginals[self._target_of_row < 0] = np.nan
+        return pd.DataFrame(marginals, self._index, self.classes, copy=False)
+
+    @property
+    def is_target(self) -> Series:
+        """Whether each row is a target of its own: not empty, and no copy of an earlier one."""
+        is_first = ~pd.Index(self._target_of_row).duplicated() & (self._target_of_row >= 0)
+        return pd.Series(is_first, self._index, name="is_target")
 
     @property
     def subjects(self) -> Series:
         """Whose each target is, for grouping results by target."""
         ids = self._targets.subject_ids
-        return pd.Series(ids[self._targets.subjects], self._targets.index, name=ids.name)
+        return self._by_row(ids[self._targets.subjects], ids.name)
 
     @property
     def error(self) -> Series:
         """The numerical or Monte Carlo error of each target's probabilities, given the fit."""
-        return pd.Series(self._posterior.error, self._targets.index, name="error")
+        return self._by_row(self._posterior.error, "error")
 
     @property
     def exact(self) -> Series:
         """Whether each subject's configurations were all enumerated, or sampled."""
         return pd.Series(self._posterior.exact, self._targets.subject_ids, name="exact")
 
-    @property
+    @cached_property
     def far(self) -> Series:
-        """Whether each target is far from every class, as when its units are wrong."""
-        return pd.Series(self._posterior.far, self._targets.index, name="far")
+        """Whether each target is far from every class, on its own or beside its neighbours."""
+        far = self._far() if callable(self._far) else self._far
+        return pd.Series(np.append(far, False)[self._target_of_row], self._index, name="far")
 
     def configurations(self, subject: object = None, top: int | None = 10) -> pd.DataFrame:
         """The most probable configurations: `labels`, a tuple in row order, and `probability`.
@@ -160,7 +178,7 @@ class JointPrediction:
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         if decision is None:
             decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
-        given = per_row(self.probabilities, decision, "decisions")
+        given = per_row(self.probabilities, decision, "decisions")[self.is_target.to_numpy()]
         codes, names = pd.factorize(given, use_na_sentinel=False)
         chosen = np.array([class_number(self.classes, name) for name in names])[codes]
         risks = np.empty(self._targets.n_subjects)
@@ -179,7 +197,7 @@ class JointPrediction:
         """For each target, the expected drop in its subject's risk from learning its label."""
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
-        return pd.Series(drops, self._targets.index, name="value_of_verifying")
+        return self._by_row(drops, "value_of_verifying")
 
     def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
         answers = np.empty(len(self._targets.index))
@@ -188,7 +206,14 @@ class JointPrediction:
         return answers
 
     def _named(self, numbers: Array, name: str) -> Series:
-        return pd.Series(self.classes[numbers.astype(int)], self._targets.index, name=name)
+        return self._by_row(self.classes[numbers.astype(int)], name)
+
+    def _by_row(self, values: "Array | Index", name: Hashable) -> Series:
+        found = pd.Series(values[self._target_of_row], self._index, name=name)
+        if (filled := self._target_of_row >= 0).all():
+            return found
+        # As objects, or a blank would make the class 1 into 1.0.
+        return (found.astype(object) if found.dtype.kind in "iub" else found).where(filled)
 
     def _parts(self, subject: object) -> Iterable[Configurations]:
         if subject is None:

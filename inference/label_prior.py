@@ -12,7 +12,7 @@ import pandas as pd
 from ..data.arrays import Array, Batch
 from ..data.columns import cell, is_blank, numbers
 from ..data.errors import InputError, listing
-from ..data.labels import Index, PerRow, class_number, per_row
+from ..data.labels import Index, PerRow, class_number, is_unlabelled, per_row
 from ..models.label_models import LabelModel
 from .labelings import sum_over_targets
 from .learned_prior import Learned, Ties
@@ -116,7 +116,7 @@ def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -
             stated[:, c] = value
             continue
         column = per_row(table, value, "priors")
-        stated[:, c] = numbers(column.to_frame(), [str(column.name)], blanks=True)[:, 0]
+        stated[:, c] = numbers(column.to_frame(), [str(column.name)], missing=is_blank)[:, 0]
         if (wrong := (stated[:, c] < 0) | (stated[:, c] > 1)).any():
             raise InputError(
                 f"{cell(table, column.name, wrong)} is {stated[wrong, c][0]:g}; "
@@ -139,7 +139,7 @@ def _completed(table: pd.DataFrame, stated: Array, rates: Array) -> Array:
 def _with_known(table: pd.DataFrame, classes: Index, factors: Array, known: PerRow) -> Array:
     """A known label replaces its target's prior, even one that had ruled it out."""
     labels = per_row(table, known, "known labels")
-    codes, names = pd.factorize(labels.where(~is_blank(labels)))
+    codes, names = pd.factorize(labels.where(~is_unlabelled(labels, classes)))
     factors = np.broadcast_to(factors, (len(table), len(classes))).copy()
     for code, name in enumerate(names):
         try:

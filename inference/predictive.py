@@ -17,11 +17,6 @@ if TYPE_CHECKING:
 
 MOST_CONFIGURATIONS = 1 << 20
 
-# How seldom a target of a class lies as far out as one that is called far. One value of Sigma may
-# be on the small side, so a Student's tails make room.
-FAR_PROBABILITY = 1e-9
-DOF_OF_A_DRAW = 30.0
-
 
 @dataclass(frozen=True)
 class Predictive(ABC):
@@ -47,10 +42,6 @@ class Predictive(ABC):
     @abstractmethod
     def updates(self, targets: Targets, rows: Array, ties: Ties) -> "Updates":
         """The same density for one subject, in a form that can change one target at a time."""
-
-    @abstractmethod
-    def far(self, features: Array) -> Array:
-        """Whether no class explains each of (subjects, targets), at the first node."""
 
     def cells_each(self, n: int) -> int:
         """The memory that `log_densities` takes for each node and subject, beyond its result."""

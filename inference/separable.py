@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import fdtri
 
 from ..data.arrays import Array, Batch
 from ..data.targets import Targets
@@ -15,7 +14,7 @@ from ..models.students import Students, invert_triangular
 from .labelings import class_subsets
 from .learned_prior import Ties
 from .minors import is_positive_definite, log_minors, log_minors_and_traces, pick, subset_sizes
-from .predictive import DOF_OF_A_DRAW, FAR_PROBABILITY, Predictive
+from .predictive import Predictive
 
 if TYPE_CHECKING:
     from .sampler.updates import Updates
@@ -39,11 +38,6 @@ class Separable(Predictive):
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
         """Up to `count` draws of the kernel's parameters, mu and Sigma, in a random order."""
 
-    @property
-    @abstractmethod
-    def far_limit(self) -> Array:
-        """The squared whitened residual, (classes, nodes, subjects), past which a target is far."""
-
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
         features = targets.features[batch.rows]
@@ -63,11 +57,6 @@ class Separable(Predictive):
         from .sampler.updates import ConjugateUpdates  # and with it numba, which is slow to import
 
         return ConjugateUpdates(self.as_student(), targets, rows, ties)
-
-    def far(self, features: Array) -> Array:
-        white = self.whitened(features)
-        squares = np.einsum("ncjfs,ncjfs->ncjs", white, white)
-        return np.asarray((squares > self.far_limit)[:, :, 0].all(1).T)
 
     def whitened(self, features: Array) -> Array:
         """From (subjects, n, features) to residuals (n, classes, nodes, features, subjects)."""
@@ -148,15 +137,14 @@ class Student(Separable):
         return Students(self.mean[0, 0], spread[:, None, None] * root @ root.mT, dof)
 
     def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
-        one = self.take(nodes=rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0])))
-        root = invert_triangular(one.whitener[0])
-        return one.values, *Conditional(one.weight[0], one.mean[0], root, one.dof[0]).draw(rng)
+        chosen = rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0]))
+        return {name: v[chosen] for name, v in self.values.items()}, *self.draw_at(chosen, rng)
 
-    @property
-    def far_limit(self) -> Array:
-        m = self.mean.shape[-1]
-        dof = self.dof.T - m + 1
-        return np.asarray(fdtri(m, dof, 1 - FAR_PROBABILITY) * m / dof * (1 + 1 / self.weight.T))
+    def draw_at(self, nodes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """One draw of mu and Sigma at each of these nodes."""
+        some = self.take(nodes=nodes)
+        root = invert_triangular(some.whitener[0])
+        return Conditional(some.weight[0], some.mean[0], root, some.dof[0]).draw(rng)
 
     def size_terms(self, n: int) -> Array:
         """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
@@ -201,11 +189,6 @@ class Normal(Separable):
         some = self.take(nodes=rng.permutation(self.n_nodes)[:count])
         root = invert_triangular(some.whitener[0])
         return some.values, some.mean[0], root @ root.mT
-
-    @property
-    def far_limit(self) -> Array:
-        m = self.mean.shape[-1]
-        return np.asarray(m * fdtri(m, DOF_OF_A_DRAW, 1 - FAR_PROBABILITY))
 
     def by_subset(self, features: Array, psi: Array | None) -> Array:
         (_, n, m), gram = features.shape, self.gram(features)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..data.arrays import Array, Batch
 from ..data.targets import Targets
 from ..models.kernels import DistanceKernel
 from ..models.specification import check_sizes
-from .configurations import Configurations, Source
+from .configurations import Configurations, Job, Source
 from .imputing import MOST_SUBSETS, Imputing
 from .label_prior import LabelPrior
 from .labelings import all_configurations, marginalise
@@ -35,6 +35,14 @@ class Belief:
 
     posterior: Posterior
     learned: Learned | None = None
+
+    far_means: ClassVar[str] = "Under this model their subjects' probabilities mean little."
+
+    def jobs(
+        self, targets: Targets, prior: LabelPrior, far: Array, seed: int, effort: float
+    ) -> list[Job]:
+        """A stated model is taken at its word, far targets and all."""
+        return self.source(targets, prior, seed, effort).jobs()
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> "Solver":
         return Solver(self.posterior, targets, replace(prior, learned=self.learned), seed, effort)
@@ -84,11 +92,6 @@ class Solver(Source):
 
     def cells_per_subject(self) -> int:
         return max(16, self.posterior.cells_per_subject(0) // 8)
-
-    def far(self, batch: Batch) -> Array:
-        nodes = self.posterior.rung(0, batch.groups)
-        likeliest = nodes.take(nodes=nodes.log_weights.sum(0).argmax(keepdims=True))
-        return likeliest.far(self.targets.features[batch.rows])
 
     def solve(self, batch: Batch) -> Configurations:
         enumerable = self.can_enumerate(batch.rows.shape[1])

@@ -72,7 +72,14 @@ def demonstrate(example: Example, out: Path | None) -> str:
 
 def write_report(example: Example, path: Path) -> None:
     """What `cotarget report` makes of the table that `demonstrate` writes."""
-    options = ["--log", ",".join(example.log), "--positive", example.positive]
+    options = [
+        "--kernel",
+        "compound",
+        "--log",
+        ",".join(example.log),
+        "--positive",
+        example.positive,
+    ]
     command = ["cotarget", "report", f"{example.name}.csv", "--out", path.name, *options]
     page = report(
         JointClassifier(log=example.log),

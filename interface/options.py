@@ -106,10 +106,21 @@ richer = together(
         type=click.Choice(["rates", "counts", "neighbours"]),
         help="What is learned of configurations.  [default: rates]",
     ),
-    click.option("--auto", is_flag=True, help="Stack variants by their held-out log loss."),
+)
+
+stacking = together(
+    click.option(
+        "--auto", is_flag=True, help="The stack of variants: the default, unless a model is stated."
+    ),
+    click.option(
+        "--same-design",
+        is_flag=True,
+        help="For the stack: new subjects have their classes by the training study's design.",
+    ),
 )
 COLUMNS = ("subject", "features", "exclude", "log", "coords", "classes")
-OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior", "paper")
+OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior")
+OF_CV = ("paper", "subsets", "sensitivity")
 OF_NUTS = ("draws", "tune", "target_accept")
 
 positive = click.option("--positive", metavar="CLASS", help="The class that is to be detected.")
@@ -167,13 +178,21 @@ def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassif
 def auto_classifier(given: dict[str, Any]) -> "AutoClassifier":
     from cotarget.inference.auto import AutoClassifier
 
-    return AutoClassifier(**{name: given[name] for name in COLUMNS}, random_state=given["seed"])
+    settings = {name: given[name] for name in (*COLUMNS, "same_design")}
+    return AutoClassifier(**settings, random_state=given["seed"])
+
+
+def lineup(given: dict[str, Any]) -> tuple[bool, bool]:
+    """Whether the stack is wanted, and whether a model is stated."""
+    is_stated = bool(typed_for_one_model())
+    return given["auto"] or given["same_design"] or not is_stated, is_stated
 
 
 def typed_for_one_model() -> list[str]:
-    """The options on the command line that state a model, which --auto does without."""
+    """The options on the command line that state a model, in place of the stack."""
     source, typed = click.get_current_context().get_parameter_source, ParameterSource.COMMANDLINE
-    return [f"--{n.replace('_', '-')}" for n in (*OF_ONE_MODEL, *OF_NUTS) if source(n) == typed]
+    stating = (*OF_ONE_MODEL, *OF_NUTS, *OF_CV)
+    return [f"--{name.replace('_', '-')}" for name in stating if source(name) == typed]
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:

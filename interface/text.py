@@ -53,9 +53,11 @@ def describe_fit(
     parts = [f"{assumed.kernel} kernel", *assumed.additions, f"by {METHODS[model.method].title}"]
     head = fields(facts | {"Model": ", ".join(parts)})
     mu = model.idata_["posterior"]["mu"].to_numpy()
-    cells = np.vectorize("{:.4g} ({:.2g})".format)(mu.mean((0, 1)), mu.std((0, 1)))
+    is_drawn = mu.shape[:2] != (1, 1)
+    form, kind = ("{:.4g} ({:.2g})", "posterior sd") if is_drawn else ("{:.4g}", "estimates")
+    cells = np.vectorize(form.format)(mu.mean((0, 1)), mu.std((0, 1)))
     means = pd.DataFrame(cells.T, list(columns.features), trained.classes)
-    parts = [head, f"Class means (posterior sd)\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
+    parts = [head, f"Class means ({kind})\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
     if len(model.summary_):
         parts.insert(
             1,

@@ -170,8 +170,23 @@ class Neighbours(LabelModel):
         return self.sharing * xp.exp(-lengths / self.reach)
 
 
+@dataclass(frozen=True)
+class Discounted(LabelModel):
+    """For rates that a study's design set: k correlated targets pay theirs only as often as they
+    are worth independent targets.
+
+    Their features are worth no more than that, so the rate to the k-th power would overrule them.
+    """
+
+    correlation: float
+
+    def by_count(self, rates: Array, counts: Tensor, xp: ModuleType) -> Tensor:
+        worth = counts / (1 + self.correlation * xp.maximum(counts - 1, 0))
+        return (worth - counts) * np.log(len(rates) * rates)[:, None]
+
+
 LABEL_MODELS: dict[str, type[LabelModel]] = {
-    kind.__name__: kind for kind in (LabelModel, Clustered, Even, Neighbours)
+    kind.__name__: kind for kind in (LabelModel, Clustered, Even, Neighbours, Discounted)
 }
 
 

@@ -81,7 +81,7 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
     from features that are not normal and only makes a classifier overconfident. A compound kernel,
     at the observed correlation, stands in for any kernel but the independent one.
     """
-    correlation = _correlation_within_blocks(cohort)
+    correlation = correlation_within_blocks(cohort)
     rho = 0.0 if isinstance(kernel, Independent) else min(correlation, 0.95)
     heights = -((np.log(STRENGTHS / (2 * cohort.n_features)) / LOG_SPREAD) ** 2) / 2
     for fold in subject_folds(cohort, FOLDS):
@@ -95,7 +95,7 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
     return _expected_strength(heights)
 
 
-def _correlation_within_blocks(cohort: Cohort) -> float:
+def correlation_within_blocks(cohort: Cohort) -> float:
     """Of two targets of one class in one subject, averaged over the features."""
     scaled, sizes = cohort.centred / cohort.centred.std(0), cohort.block_sizes.ravel()
     totals = np.array([np.bincount(cohort.blocks, column) for column in scaled.T])

@@ -42,10 +42,6 @@ class Students:
         falls = (dof + seen[:, None]) * np.log1p(squares / dof)
         return np.asarray(constant[seen] - (log_dets + falls) / 2)
 
-    def far(self, features: Array, probability: float) -> Array:
-        """Whether each target lies further from every class than it would with this probability."""
-        return np.asarray((self.squares(features)[0] > self.limits(features, probability)).all(1))
-
     def limits(self, features: Array, probability: float) -> Array:
         """The squared distances (targets, classes) that are passed with this `probability`."""
         count = np.arange(features.shape[1] + 1).clip(1)[:, None]

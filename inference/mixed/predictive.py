@@ -14,13 +14,14 @@ from ...models.kernels import DistanceKernel, Kernel
 from ...models.students import Students
 from ..correlations import Correlations
 from ..learned_prior import Ties
-from ..predictive import DOF_OF_A_DRAW, FAR_PROBABILITY, Predictive
+from ..predictive import Predictive
 from ..separable import Separable
 from .workspace import Model, Work
 
 if TYPE_CHECKING:
     from ..sampler.updates import Updates
 
+DOF_OF_A_DRAW = 30.0  # one value of Sigma may be on the small side, so a Student's tails make room
 MOST_DRAWS = 2048
 MOST_DRAWN_CELLS = 10_000_000
 
@@ -110,10 +111,6 @@ class Mixed(Predictive):
         """Roughly, the density of a target whose subject has no others."""
         total = self.sigma[0].mean(0) + (self.subject[0] + self.block[0]).mean(0)
         return Students(self.mean[0].mean(0), total, np.full(len(total), DOF_OF_A_DRAW))
-
-    def far(self, features: Array) -> Array:
-        rows = features.reshape(-1, features.shape[-1])
-        return self.alone().far(rows, FAR_PROBABILITY).reshape(features.shape[:-1])
 
     def can_enumerate(self, n: int, effort: float) -> bool:
         if not super().can_enumerate(n, effort):

@@ -10,7 +10,7 @@ from ...models.students import Students
 from ..configurations import Configurations, Source
 from ..label_prior import LabelPrior
 from ..labelings import all_configurations, marginalise, sum_over_targets
-from ..predictive import FAR_PROBABILITY, MOST_CONFIGURATIONS
+from ..predictive import MOST_CONFIGURATIONS
 
 DRAWS = 2048
 RUNNERS_UP = 39
@@ -43,10 +43,6 @@ class _Product(Source):
 
     def can_enumerate(self, n: int) -> bool:
         return bool(len(self.prior.classes) ** n <= MOST_CONFIGURATIONS)
-
-    def far(self, batch: Batch) -> Array:
-        features = self.targets.features[batch.rows.ravel()]
-        return self.model.students.far(features, FAR_PROBABILITY).reshape(batch.rows.shape)
 
     def solve(self, batch: Batch) -> Configurations:
         n, k = batch.rows.shape[1], len(self.prior.classes)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...data.dealing import subject_folds
+from ...data.dealing import sample_of_subjects, subject_folds
 from ...data.errors import InputError, held_warnings, warn
 from ...data.progress import progress
 from ..configurations import ConfigurationPosterior
@@ -53,17 +53,17 @@ class Entry:
             return None
 
 
-def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
+def fit_stack(cohort: Cohort, seed: int, *, any_composition: bool) -> tuple[Stack, pd.DataFrame]:
     """The stack, and a table of all the variants that were tried."""
-    PLAIN.check("empirical", cohort)
-    whole, sample = Fitter(cohort), _sample_of(cohort, seed)
+    whole = Fitter(cohort, any_composition=any_composition)
+    sample = sample_of_subjects(cohort, MOST_TARGETS, seed)
     with held_warnings():
         whole.posterior(PLAIN)  # what this cannot fit, nothing can
         entries = [Entry(variant) for variant in variants_for(whole)]
         for entry in entries:
             if len(sample.index) * cohort.n_features**3 > entry.variant.most_work:
                 entry.remark = "Not tried: too slow with this many features."
-        _hold_out(sample, entries, seed)
+        _hold_out(sample, entries, seed, any_composition=any_composition)
         stack = _of_winners(entries, whole)
     if failed := [entry for entry in entries if entry.remark.startswith(FAILED)]:
         warn(f"The stack does without {len(failed)} of its variants. {failed[0].remark}")
@@ -75,21 +75,12 @@ def fit_stack(cohort: Cohort, seed: int) -> tuple[Stack, pd.DataFrame]:
     return stack, table.sort_values("weight", ascending=False, kind="stable")
 
 
-def _sample_of(cohort: Cohort, seed: int) -> Cohort:
-    if len(cohort.index) <= MOST_TARGETS:
-        return cohort
-    chances = np.random.default_rng(seed).random(cohort.n_subjects)
-    # Every class keeps some subjects, however rare it is.
-    present = cohort.block_sizes > 0
-    shares = np.maximum(MOST_TARGETS / len(cohort.index), 10 * FOLDS / present.sum(0))
-    return cohort.take_subjects(np.flatnonzero(chances < (present * shares).max(1)))
-
-
-def _hold_out(cohort: Cohort, entries: list[Entry], seed: int) -> None:
+def _hold_out(cohort: Cohort, entries: list[Entry], seed: int, *, any_composition: bool) -> None:
     labels, log_rates = np.empty(0, int), np.empty((0, cohort.n_classes))
     for fold in progress(subject_folds(cohort, FOLDS), "Weighing the variants"):
         training = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
-        fitter, held_out = Fitter(training), cohort.take_subjects(fold)
+        fitter = Fitter(training, any_composition=any_composition)
+        held_out = cohort.take_subjects(fold)
         if Entry(entries[0].variant).fitted(fitter) is None:  # the fold's fault, and no variant's
             continue
         prior = LabelPrior(cohort.classes, np.log(training.class_rates)[None])

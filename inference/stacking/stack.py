@@ -6,18 +6,20 @@ user's, then count for the variants that found them probable, as Bayes's rule re
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
 from ...data.targets import Targets
 from ...models.label_models import Neighbours
-from ..configurations import Configurations, Source
+from ..configurations import Configurations, Job, Source, abridged, merged
 from ..label_prior import LabelPrior
+from ..predictive import Predictive
 from ..solver import Belief
 from .alone import Alone
+from .apart import jobs_apart
 
-MOST_KEPT = 1 << 13  # of an enumerated variant's configurations, where another is sampled
 EFFECTIVE_DRAWS = 100  # that any sample of configurations is taken to be worth
 
 
@@ -27,10 +29,24 @@ class Stack:
     weights: Array
     rates: Array  # of the classes in training
 
+    far_means: ClassVar[str] = "They are classified apart from their subjects' other targets."
+
+    @property
+    def predictives(self) -> list[Predictive | None]:
+        return [v.posterior.nodes if isinstance(v, Belief) else None for v in self.variants]
+
     @property
     def needs_coords(self) -> bool:
         learned = (each.learned for each in self.variants if isinstance(each, Belief))
         return any(each is not None and isinstance(each.model, Neighbours) for each in learned)
+
+    def jobs(
+        self, targets: Targets, prior: LabelPrior, far: Array, seed: int, effort: float
+    ) -> list[Job]:
+        whole = parts = self.source(targets, prior, seed, effort)
+        if prior.function is not None:
+            parts = self.source(targets, replace(prior, function=None), seed, effort)
+        return jobs_apart(whole, parts, far, seed)
 
     def source(self, targets: Targets, prior: LabelPrior, seed: int, effort: float) -> Source:
         usual = LabelPrior(prior.classes, np.log(self.rates)[None])
@@ -60,9 +76,6 @@ class _Mixture(Source):
     def can_enumerate(self, n: int) -> bool:
         return all(source.can_enumerate(n) for source in self.given)
 
-    def far(self, batch: Batch) -> Array:
-        return self.given[0].far(batch)  # the plain variant, which every stack has
-
     def solve(self, batch: Batch) -> Configurations:
         parts = [source.solve(batch) for source in self.given]
         gains, doubts = np.zeros((2, len(parts), len(batch.groups)))
@@ -84,12 +97,12 @@ class _Mixture(Source):
             arrays = np.asarray(joint), marginals, error, evidence
             return Configurations(batch, parts[0].labels, True, *arrays)
 
-        parts, shares = [_abridged(part) for part in parts], weights[:, 0]
-        labels, joint = _merged([(part.labels, part.weights) for part in parts], shares)
+        parts, shares = [abridged(part) for part in parts], weights[:, 0]
+        labels, joint = merged([(part.labels, part.weights) for part in parts], shares)
         coverage = float(shares @ [part.coverage for part in parts])
 
         def leaders() -> tuple[Array, Array]:
-            return _merged([part.leaders for part in parts], shares)
+            return merged([part.leaders for part in parts], shares)
 
         arrays = joint, marginals, error, evidence
         return Configurations(batch, labels, False, *arrays, coverage, leaders)
@@ -111,31 +124,3 @@ class _Mixture(Source):
             if by_sample < min(error, 0.3):
                 return first, float(by_sample)
         return by_evidence, error
-
-
-def _abridged(part: Configurations) -> Configurations:
-    """An enumerated subject as its likeliest configurations and an even sample of the others."""
-    if not part.exact or len(part.labels) <= MOST_KEPT:
-        return part
-    weights = part.weights[0]
-    heavy = weights >= 1 / MOST_KEPT
-    steps = np.floor(np.where(heavy, 0, weights).cumsum() * MOST_KEPT + 0.5)
-    kept = np.flatnonzero(heavy | (np.diff(steps, prepend=0) > 0))
-    shares = np.maximum(weights[kept], 1 / MOST_KEPT)
-    best = np.argpartition(-weights, MOST_KEPT)[:MOST_KEPT]
-    return replace(
-        part,
-        labels=part.labels[kept],
-        weights=(shares / shares.sum())[None],
-        coverage=float(weights[kept].sum()),
-        find_leaders=lambda: (part.labels[best], weights[None, best]),
-    )
-
-
-def _merged(samples: Sequence[tuple[Array, Array]], shares: Array) -> tuple[Array, Array]:
-    labels = np.ascontiguousarray(np.concatenate([each for each, _ in samples]))
-    weights = np.concatenate([w * each[0] for w, (_, each) in zip(shares, samples, strict=True)])
-    labels, weights = labels[weights > 0], weights[weights > 0]
-    distinct, which = np.unique(labels.view(f"V{labels.shape[1]}"), return_inverse=True)
-    merged = np.bincount(which.ravel(), weights)[None]
-    return distinct.view(np.int8).reshape(-1, labels.shape[1]), merged

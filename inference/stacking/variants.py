@@ -30,6 +30,10 @@ JOINT = (
 # A learned prior is tried if it adds this much to the log probability of the training labels.
 LEAST_GAIN = 2.0
 
+# With fewer targets that share their subject and class with an earlier one, a correlation within
+# classes would be the prior's guess, which no held-out subject could put to the test.
+FEWEST_CLASSMATES = 8
+
 MOST_HEAVY_WORK = 1e7
 MOST_WORK_WITH_EFFECTS = 2e8
 
@@ -55,16 +59,19 @@ ONE_AT_A_TIME = (
 
 
 def variants_for(fitter: Fitter) -> list[Variant]:
-    """Less the label priors for which the training labels give no reason."""
+    """Less the label priors, and the correlations, for which the training table gives no reason."""
     cohort, useful = fitter.cohort, ["rates"]
     if cohort.n_subjects == len(cohort.index):
         return list(ONE_AT_A_TIME)
-    for name in ("counts", "neighbours")[: 1 + bool(cohort.columns.coords)]:
+    priors = ("counts", "neighbours")[: 1 + bool(cohort.columns.coords)]
+    for name in () if fitter.any_composition else priors:
         learned = fitter.learned(name)
         assert learned is not None
         if learned.model.log_likelihood(learned.model.statistics(cohort), np) > LEAST_GAIN:
             useful.append(name)
     joint = [s if s.label_prior in useful else replace(s, label_prior="rates") for s in JOINT]
+    if fitter.any_composition and (cohort.block_sizes - 1).clip(0).sum() < FEWEST_CLASSMATES:
+        joint = [s for s in joint if not (s.kernel.free or s.class_effect)]
     return [*ONE_AT_A_TIME, *(_joint(s) for s in dict.fromkeys(joint) if s != HEAVY)]
 
 

@@ -37,8 +37,6 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     from cotarget.inference.storage import load
     from cotarget.scoring_text import describe_comparison
 
-    if given["auto"]:
-        raise InputError("A stack has no one likelihood to compare. Use `cotarget cv --auto`.")
     options.check_outputs([out, subjects], files)
     saved = [path for path in files if _is_model(path)]
     tables = [path for path in files if path not in saved]
@@ -70,7 +68,8 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     rows, models = options.read_labelled(table, given), {}
     with options.naming(table):
         if not kernels:
-            spatial = options.auto_classifier(given).cohort(rows, given["label"])
+            stack = options.auto_classifier(given | {"same_design": False})
+            spatial = stack.cohort(rows, given["label"])
             kernels = ["independent", "compound"]
             if spatial.columns.coords and given["tails"] != "heavy":
                 kernels += ["exponential", "spherical"]

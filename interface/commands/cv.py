@@ -27,6 +27,7 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
 @click.command()
 @click.argument("table", type=options.FILE)
 @options.columns
+@options.stacking
 @scoring_options.kernels("compound")
 @click.option(
     "--method",
@@ -41,7 +42,7 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
     metavar="N|loo|auto",
     callback=_read_folds,
     help="loo leaves out one subject or group at a time. So does auto, but it takes 5 folds under "
-    "NUTS or --auto, and 10 in place of more than 50 refits.  [default: auto]",
+    "NUTS or the stack, and 10 in place of more than 50 refits.  [default: auto]",
 )
 @scoring_options.scoring
 @options.names("--baselines", "Of BDA, LDA, QDA, logistic, glm; or none.  [default: all but glm]")
@@ -57,7 +58,8 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
 def cv(table: Path, **given: Any) -> None:
     """Classify each subject of a labelled TABLE from the others, beside the usual classifiers.
 
-    With --auto, a model that the other options state is scored beside the stack.
+    It scores the stack, with the paper's model beside it. Any option of one model, such as --kernel
+    compound, scores that model instead; with --auto, beside the stack.
     """
     from cotarget.evaluation.cross_validation import cross_validate
     from cotarget.scoring_text import describe_assessment
@@ -73,9 +75,9 @@ def cv(table: Path, **given: Any) -> None:
         if given["subsets"] or given["sensitivity"]:
             _vary(model, rows, given, shared | {"methods": methods[0]})
             return
-        models: dict[str, Any] = {"auto": options.auto_classifier(given)} if given["auto"] else {}
-        if not given["auto"] or options.typed_for_one_model():
-            models[""], shared["kernels"], shared["methods"] = model, kernels, methods
+        is_stack, is_stated = options.lineup(given)
+        models = {"auto": options.auto_classifier(given), "": model} if is_stack else {"": model}
+        shared |= {"kernels": kernels, "methods": methods, "skip_failures": not is_stated}
         result = cross_validate(models, rows, given["label"], baselines=baselines, **shared)
     scoring_options.write_results(result, table, rows, given)
     click.echo(describe_assessment(result))
@@ -90,7 +92,8 @@ def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
     methods = given["method"] or (["auto", "empirical"] if paper else ["auto"])
     names = given["baselines"] or (["BDA", "LDA", "QDA", "glm"] if paper else BASELINES)
     if given["subsets"] or given["sensitivity"]:
-        extra = [name for name in ("out", "calibration", "baselines", "auto") if given[name]]
+        extra = [name for name in ("out", "calibration", "baselines") if given[name]]
+        extra += [name for name in ("auto", "same_design") if given[name]]
         if len(kernels) * len(methods) > 1 or extra or given["subsets"] == given["sensitivity"]:
             raise InputError(
                 "--subsets and --sensitivity go one at a time, with one kernel and one method and "

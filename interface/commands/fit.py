@@ -12,14 +12,26 @@ from .. import options
 @click.argument("table", type=options.FILE)
 @click.option("--out", required=True, type=options.FILE, metavar="MODEL.nc", help="The model.")
 @options.columns
-@click.option("--kernel", default="compound", show_default=True, help=options.KERNEL_HELP)
-@click.option("--method", default="nuts", show_default=True, type=options.METHODS)
+@options.stacking
+@click.option(
+    "--kernel", default="compound", help=f"{options.KERNEL_HELP} Of a stated model: compound."
+)
+@click.option("--method", default="nuts", type=options.METHODS, help="Of a stated model: nuts.")
 @options.richer
 @options.sampling
+@click.option(
+    "--log-likelihood",
+    is_flag=True,
+    help="Save a stated model's draws by subject, from which rows can be worked out.",
+)
 @options.reading
 @options.plugin
 def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
-    """Fit a model to a labelled TABLE with one row for each target, and save it."""
+    """Fit a model to a labelled TABLE with one row for each target, and save it.
+
+    The model is a stack of variants, weighed on held-out subjects. Any option of one model, such as
+    --kernel compound, states that model instead.
+    """
     from cotarget.data.errors import InputError
     from cotarget.data.writing import check_destination
     from cotarget.text import describe_fit
@@ -27,16 +39,20 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     check_destination(out, inputs=[table], table=False)
     if out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"{out} is the name of a table, and --out is the model. End it in .nc.")
-    if given["auto"] and (typed := options.typed_for_one_model()):
-        raise InputError(f"--auto chooses the model by itself. Leave out {', '.join(typed)}.")
+    is_stack, is_stated = options.lineup(given)
+    if is_stack and is_stated:
+        raise InputError(
+            f"--{'auto' if given['auto'] else 'same-design'} is for the stack, which chooses its "
+            f"models by itself. Leave out {', '.join(options.typed_for_one_model())}."
+        )
+    if is_stack and given["log_likelihood"]:
+        raise InputError("A stack has no one log likelihood. State a model: --kernel compound.")
     model = (
-        options.auto_classifier(given)
-        if given["auto"]
-        else options.classifier(given, kernel, method)
+        options.auto_classifier(given) if is_stack else options.classifier(given, kernel, method)
     )
     rows = options.read_labelled(table, given)
     with options.naming(table):
         model.fit(rows, given["label"])
-    model.save(out)
+    model.save(out, given["log_likelihood"])
     click.echo(describe_fit(model, rows.columns, given["label"]))
     click.echo(f"Saved the model to {out}.", err=True)

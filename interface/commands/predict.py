@@ -70,7 +70,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         sheet=given["sheet"],
     )
     with options.naming(table):
-        _refuse_notes(rows, columns)
+        _refuse_totals(rows, columns)
         joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
@@ -86,19 +86,16 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
             write_table(result, path)
 
 
-def _refuse_notes(rows: "pd.DataFrame", columns: "Columns") -> None:
-    """A total or a footnote would otherwise pass as a subject of one row."""
-    import numpy as np
-
+def _refuse_totals(rows: "pd.DataFrame", columns: "Columns") -> None:
+    """A total would otherwise pass as a subject of one row."""
     from cotarget.data.columns import find
 
-    ids, missing = rows[find(rows, columns.subject)], np.isnan(columns.feature_values(rows))
+    ids = rows[find(rows, columns.subject)]
     is_total = ids.str.fullmatch(r"(grand )?(totals?|sum|mean|average):?", case=False, na=False)
-    suspect = missing.all(1) | is_total.to_numpy()
-    if (notes := suspect & ~ids.duplicated(keep=False).to_numpy() & ids.notna().to_numpy()).any():
+    if (totals := (is_total & ~ids.duplicated(keep=False)).to_numpy()).any():
         raise InputError(
-            f"Row {rows.index[notes][0]} ({ids[notes].iloc[0]!r}) looks like a note or a total. "
-            "Remove it; if it is a subject, give it feature values and another id."
+            f"Row {rows.index[totals][0]} ({ids[totals].iloc[0]!r}) looks like a total. "
+            "Remove it; if it is a subject, give it another id."
         )
 
 

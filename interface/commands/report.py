@@ -18,6 +18,7 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 @click.option("--out", required=True, type=options.FILE, metavar="FILE.html", help="The page.")
 @click.option("--title", help="Its heading.  [default: from the table's name]")
 @options.columns
+@options.stacking
 @scoring_options.kernels("compound")
 @scoring_options.one_method
 @options.positive
@@ -29,8 +30,8 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> None:
     """Say whether joint classification helps on a labelled TABLE, in one page that works offline.
 
-    The answer is about --auto, or else the first --kernel that is not independent. It is also
-    printed.
+    The answer, which is also printed, is about the stack, with the paper's model beside it. If a
+    model is stated without --auto, it is about the first --kernel that is not independent.
     """
     from cotarget.data.writing import check_destination
     from cotarget.reporting import page
@@ -39,10 +40,10 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     check_destination(out, inputs=[table], table=False)
     page.page_path(out)
     kernels = map(str, scoring_options.read_kernels(given["kernel"] or ["compound"]))
-    models: dict[str, Any] = {"auto": options.auto_classifier(given)} if given["auto"] else {}
-    if not given["auto"] or options.typed_for_one_model():
-        stated = (options.classifier(given, kernel, "nuts") for kernel in kernels)
-        models |= {str(model.specification()): model for model in stated}
+    is_stack = options.lineup(given)[0]
+    models: dict[str, Any] = {"auto": options.auto_classifier(given)} if is_stack else {}
+    stated = (options.classifier(given, kernel, "nuts") for kernel in kernels)
+    models |= {str(model.specification()): model for model in stated}
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
         made = page.report(

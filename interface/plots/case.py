@@ -30,7 +30,10 @@ class Case:
     def among(joints: list[JointPrediction], subject: object) -> "Case":
         for joint in joints:
             ids = joint.subjects
-            if (own := np.asarray((ids == subject) | (ids.astype(str) == str(subject)))).any():
+            own = np.asarray(
+                joint.is_target & ((ids == subject) | (ids.astype(str) == str(subject)))
+            )
+            if own.any():
                 return Case(joint, subject, own)
         known = pd.concat([joint.subjects for joint in joints]).unique()
         raise InputError(f"There is no subject {str(subject)!r}. The ids are {listing(known)}.")

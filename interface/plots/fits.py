@@ -16,6 +16,7 @@ from cotarget.data.labels import PerRow
 from cotarget.evaluation.curves import Marginal, correlation_at, marginals
 from cotarget.evaluation.pairs import correlogram
 from cotarget.inference.classifier import JointClassifier
+from cotarget.inference.idata import parameters_of
 from cotarget.inference.record import Fresh
 from cotarget.models.specification import METHODS
 
@@ -32,7 +33,7 @@ def posterior(model: JointClassifier, *, ax: Where | None = None) -> Array:
     this process: a saved one keeps no table. A scale is drawn on a logarithmic axis.
     """
     _require_fitted(model)
-    kernel, drawn = model.specification().kernel, model.idata_["posterior"]
+    kernel, drawn = model.specification().kernel, parameters_of(model.idata_)
     if not kernel.free:
         raise InputError(f"The kernel {kernel} has no free parameter, so no posterior to draw.")
     panels = [
@@ -81,7 +82,7 @@ def correlation(
     observed, kernel = correlogram(cohort, bins), model.specification().kernel
     farthest = observed["distance"].max() if len(observed) else np.ptp(cohort.coords)
     distances = np.linspace(0, 1, 201)[1:] ** 2 * (1.15 * farthest or 1)
-    drawn, axes = model.idata_["posterior"], cohort.columns.coords
+    drawn, axes = parameters_of(model.idata_), cohort.columns.coords
     dims = list(dict.fromkeys(dim for name in kernel.free for dim in kernel.dims(name)))
     canvas, keys = Canvas.of(ax, 1, (5.5, 4.2)), []
     for number, place in enumerate(product(*(drawn[dim].to_numpy() for dim in dims))):

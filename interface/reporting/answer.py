@@ -54,7 +54,9 @@ def summary(inquiry: Inquiry) -> list[Text]:
         said = f"No difference: the model {name} predicts as independent classification does."
         return [Text(said, "unclear"), Text(basis)]
     gaps = result.differences.xs((name, EQUAL_COSTS), level=("model", "rule")).reset_index()
-    gaps = gaps[gaps["score"].isin(JUDGED)]
+    gaps = gaps[
+        gaps["score"].isin(JUDGED) & gaps["baseline"].isin([INDEPENDENT, *result.against[name]])
+    ]
     against = gaps[gaps["baseline"] == INDEPENDENT].set_index("score")
     winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != INDEPENDENT), "baseline"]
     outcomes, numbers = (
@@ -64,7 +66,9 @@ def summary(inquiry: Inquiry) -> list[Text]:
     if inquiry.differs_only_by_being_joint(name):
         return [verdict(outcomes, list(winners.unique())), Text(numbers), Text(basis)]
     beaten = gaps.loc[gaps["outcome"] == "better", "baseline"]
-    level = [each for each in result.baselines if each not in {*beaten, *winners, INDEPENDENT}]
+    level = [
+        each for each in gaps["baseline"].unique() if each not in {*beaten, *winners, INDEPENDENT}
+    ]
     numbers += (
         f" This model differs from {INDEPENDENT} in more than being joint, and part of any gain "
         "can come from shrinkage, heavy tails or calibration."

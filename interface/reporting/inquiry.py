@@ -18,7 +18,6 @@ from cotarget.evaluation.assessment import Assessment, Costs
 from cotarget.evaluation.contenders import COLUMN_OPTIONS, Contender, Steps, variants
 from cotarget.evaluation.cross_validation import cross_validate
 from cotarget.evaluation.folds import Folds, Units
-from cotarget.evaluation.labelled import labelled_rows
 from cotarget.inference.classifier import JointClassifier
 
 INDEPENDENT = "BDA"
@@ -39,10 +38,8 @@ class Inquiry:
         options = dict(given)
         reduction = {name: options.pop(name) for name in ("screen", "pca")}
         candidates = variants(model, options.pop("kernels"), options["methods"])
-        leader = next(iter(candidates.values()))[0].model
-        X, labels, groups = labelled_rows(
-            X, y, options["groups"], leader.subject, getattr(leader, "classes", None)
-        )
+        leader = next(iter(candidates.values()))[0]
+        X, labels, groups = leader.labelled_rows(X, y, options["groups"])
         if not X.index.is_unique:  # the page names rows by it
             X, labels = X.reset_index(drop=True), labels.reset_index(drop=True)
             groups = None if groups is None else groups.reset_index(drop=True)
@@ -68,7 +65,7 @@ class Inquiry:
     @property
     def columns(self) -> dict[str, Any]:
         """The options by which a JointClassifier reads `table` as the first model does."""
-        return asdict(self.cohort.columns)
+        return asdict(self.cohort.columns) | {"classes": list(self.cohort.classes)}
 
     @property
     def assessment(self) -> Assessment:
@@ -79,16 +76,16 @@ class Inquiry:
     @cached_property
     def outcome(self) -> Assessment | InputError:
         """The cross-validation of all the models that can be cross-validated, or why none can."""
-        whole = self._attempt(self.models)
-        if isinstance(whole, Assessment) or len(self.models) == 1:
-            return whole
-        sound = {}
-        for name, steps in self.models.items():
-            if isinstance(alone := self._attempt({name: steps}), InputError):
-                warn(f"{name} could not be cross-validated. {alone}")
-            else:
-                sound[name] = steps
-        return self._attempt(sound) if sound else whole
+        estimators = {
+            name: steps.model if steps.front is None else make_pipeline(steps.front, steps.model)
+            for name, steps in self.models.items()
+        }
+        try:
+            return cross_validate(
+                estimators, self.X, self.labels, skip_failures=True, **self.options
+            )
+        except InputError as error:
+            return error
 
     @cached_property
     def headline(self) -> str:
@@ -108,20 +105,11 @@ class Inquiry:
             return False
         return not (model.specification().is_shrunk or model.specification().heavy_tails)
 
-    def _attempt(self, models: Mapping[str, Steps]) -> Assessment | InputError:
-        estimators = {
-            name: steps.model if steps.front is None else make_pipeline(steps.front, steps.model)
-            for name, steps in models.items()
-        }
-        try:
-            return cross_validate(estimators, self.X, self.labels, **self.options)
-        except InputError as error:
-            return error
-
 
 def _with_coordinates(steps: Steps, table: pd.DataFrame, labels: Series) -> Cohort:
     """A model that reads no coordinates must not be refused for a blank one."""
     options: dict[str, Any] = {name: getattr(steps.model, name, None) for name in COLUMN_OPTIONS}
+    options |= {"classes": getattr(steps.model, "classes", None), "every_row": True}
     try:
         return Cohort.from_table(table, labels, **options)
     except InputError as error:

@@ -1,0 +1,153 @@
+"""Which rows of a table are targets: not those without features, and not a second copy."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .arrays import Array
+from .choosing_columns import label_columns
+from .columns import COORDINATES, Columns, find, fold, is_unmeasured
+from .errors import InputError, row_listing, warn
+from .labels import (
+    PerRow,
+    Series,
+    class_number,
+    is_unlabelled,
+    number_classes,
+    per_row,
+    require_filled,
+)
+
+# Equal rows are copies if their subject would have any less often than this by chance.
+LEAST_CHANCE = 1e-3
+MOST_ROWS_FOR_TIES = 5000
+
+
+class TrainingRows(NamedTuple):
+    kept: Array  # (rows,): whether each is a target of a listed class
+    columns: Columns
+    features: Array  # of the kept rows
+
+
+def read_labels(
+    table: pd.DataFrame, labels: PerRow, classes: Sequence[Hashable] | None
+) -> tuple[Series, Sequence[Hashable] | None]:
+    """The labels, and the listed classes in their terms.
+
+    `cross_val_predict` hands over 0, 1, 2, ... for the labels, and leaves `classes` as it is.
+    """
+    given = per_row(table, labels, "labels")
+    may_be_codes = isinstance(labels, np.ndarray) and labels.dtype.kind == "i"
+    if classes is None or not may_be_codes or not np.isin(labels, range(given.nunique())).all():
+        return given, classes
+    codes = given.to_numpy()
+    for name in label_columns(table, "label", codes):
+        originals = pd.Index(table[name].groupby(codes).first())
+        return given, [class_number(originals, each) for each in classes]
+    if set(map(str, classes)) != set(map(str, given.unique())):
+        raise InputError(
+            "The labels are an array of 0, 1, ..., to which cross_val_predict recodes any labels, "
+            "so classes= could pick the wrong ones. Drop the other rows first, keep the labels in "
+            "X as the column 'label', or pass them as a Series."
+        )
+    return given, classes
+
+
+def training_rows(
+    table: pd.DataFrame,
+    labels: Series,
+    classes: Sequence[Hashable] | None,
+    choose_columns: Callable[[pd.DataFrame, Series], Columns],
+) -> TrainingRows:
+    """A row with a label is a target, even without features. A row with neither is none."""
+    unlabelled = is_unlabelled(labels, classes)
+    if unlabelled.all():
+        require_filled(table, labels, unlabelled, "label")
+    kept = ~unlabelled
+    kept[kept] = number_classes(_only(table, kept), labels[kept], classes)[0] >= 0
+    columns = choose_columns(_only(table, kept), labels[kept])
+    if unlabelled.any():
+        cells = (table[find(table, name)][unlabelled] for name in columns.features)
+        measured = unlabelled.copy()
+        if columns.features:
+            measured[unlabelled] = ~np.all([is_unmeasured(each) for each in cells], axis=0)
+        if classes is None:
+            require_filled(table, labels, measured, "label")
+        warn(f"Left out, for want of a label: {row_listing(table.index[unlabelled])}.")
+    rows = _only(table, kept)
+    features = columns.feature_values(rows)
+    first = first_copies(rows, columns.subject, features, pd.factorize(labels[kept])[0][:, None])
+    kept[kept] = is_first = first == np.arange(len(first))
+    return TrainingRows(kept, columns, features if is_first.all() else features[is_first])
+
+
+def first_copies(
+    table: pd.DataFrame, subject: str, features: Array, given: Array, ties: float | None = None
+) -> Array:
+    """For each row, the position of the first that it repeats, which is mostly itself.
+
+    A copy agrees in every cell but a row number, and in what is `given` beside the table. Coarse
+    ratings agree by chance, so that is judged by the rate of `ties`; by default this table's.
+    """
+    first, subjects = np.arange(len(table)), pd.factorize(table[find(table, subject)])[0]
+    hashes = _hashes(np.column_stack([subjects, features]))
+    suspect = np.asarray(pd.Index(hashes).duplicated(keep=False))
+    if not (suspect := suspect & (subjects >= 0) & _mostly_measured(features)).any():
+        return first
+    sizes = np.bincount(subjects + 1)[subjects + 1]
+    ties = tie_rate(features, subjects + 1) if ties is None else ties
+    rows = np.flatnonzero(suspect & (ties * sizes * (sizes - 1) / 2 < LEAST_CHANCE))
+    if not len(rows):
+        return first
+    compared = [not _numbers_rows(name, cells) for name, cells in table.items()]
+    cells = table.iloc[rows, compared].astype(str).set_axis(range(sum(compared)), axis=1)
+    keys = pd.util.hash_pandas_object(cells, index=False).to_numpy() + _hashes(given[rows])
+    first[rows] = pd.Series(rows).groupby(keys).transform("first")
+    if (copies := first != np.arange(len(table))).any():
+        index = table.index if table.index.is_unique else pd.RangeIndex(len(table))
+        warn(
+            f"Counted once: {row_listing(index[copies])}, the same as "
+            f"{row_listing(index[first[copies]])}. If they are different targets, add a "
+            "column that names each.",
+            in_folds=False,
+        )
+    return first
+
+
+def tie_rate(features: Array, subjects: Array) -> float:
+    """The chance that targets of two subjects agree in every feature."""
+    features, subjects = features[:MOST_ROWS_FOR_TIES], subjects[:MOST_ROWS_FOR_TIES]
+    whole = _mostly_measured(features)
+    features, subjects = features[whole], subjects[whole]
+
+    def pairs(*keys: Array) -> int:
+        return int((np.unique_counts(_hashes(np.column_stack(keys))).counts ** 2).sum())
+
+    def rate(values: Array) -> float:
+        return (pairs(values) - pairs(values, subjects)) / max(between, 1)
+
+    between = len(subjects) ** 2 - pairs(subjects)
+    # A small table may have no tie, though its columns have many.
+    return float(max(rate(features), np.prod([rate(column) for column in features.T[:20]])))
+
+
+def _mostly_measured(features: Array) -> Array:
+    return np.asarray(2 * np.isnan(features).sum(1) < features.shape[1])
+
+
+def _numbers_rows(name: Hashable, cells: Series) -> bool:
+    return cells.dtype.kind in "iu" and fold(name) not in COORDINATES and cells.is_unique
+
+
+def _hashes(values: Array) -> Array:
+    """One for each row."""
+    hashes = np.zeros(len(values), np.uint64)
+    for column in values.T:
+        hashes = pd.util.hash_array(hashes + (column + 0.0).view(np.uint64))
+    return hashes
+
+
+def _only(table: pd.DataFrame, kept: Array) -> pd.DataFrame:
+    return table if kept.all() else table[kept]
