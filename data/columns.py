@@ -21,11 +21,11 @@ COORDINATES = ("x", "y", "z")
 MOST_FEATURES = 500
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
 
-# What R, pandas, SAS, databases and spreadsheets write for a missing value, in any column. The
+# What R, pandas, SAS and databases write for a missing value, in any column. The
 # case counts, and "None" is not among them: "Na" and "none" can be classes.
-NOT_AVAILABLE = ("NA", "<NA>", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", ".")
+NOT_AVAILABLE = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", ".")
 _BLANK = "|".join(map(re.escape, ("", *NOT_AVAILABLE)))
-SPREADSHEET_ERROR = r"#[A-Z][A-Z/0_]*[!?]|#GETTING_DATA"
+SPREADSHEET_ERROR = r"#[A-Z][A-Z/0_]*[!?]|#N/A|#GETTING_DATA"
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ def _exceptions(values: Array, groups: Array) -> tuple[int, float]:
     counts, n_groups = np.unique_counts(values).counts, np.count_nonzero(np.bincount(groups))
     by_chance = float((len(values) - n_groups) * (1 - ((counts / len(values)) ** 2).sum()))
     if len(counts) - n_groups > 1 + FEW_EXCEPTIONS * by_chance:  # spares a measurement the rest
-        return len(counts) - n_groups, by_chance
+        return int(len(counts) - n_groups), by_chance
     cells = np.unique_counts(groups * len(counts) + pd.factorize(values)[0])
     commonest = np.zeros(groups.max() + 1, int)
     np.maximum.at(commonest, cells.values // len(counts), cells.counts)

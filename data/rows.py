@@ -1,5 +1,6 @@
 """Which rows of a table are targets: not those without features, and not a second copy."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -130,7 +131,7 @@ def tie_rate(features: Array, subjects: Array) -> float:
 
     between = len(subjects) ** 2 - pairs(subjects)
     # A small table may have no tie, though its columns have many.
-    return float(max(rate(features), np.prod([rate(column) for column in features.T[:20]])))
+    return max(rate(features), math.prod(rate(column) for column in features.T[:20]))
 
 
 def _mostly_measured(features: Array) -> Array:

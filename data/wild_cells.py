@@ -29,8 +29,7 @@ def wild_cells(cohort: Cohort) -> Array:
         if name not in cohort.columns.log:
             low |= _negative_codes(values)
             if values[~low].min() >= 0 and (positive := values > 0).sum() >= FEWEST_VALUES:
-                too_small, high[positive] = _wrong_sizes(values[positive], labels[positive])
-                low[positive] |= too_small
+                low[positive], high[positive] = _wrong_sizes(values[positive], labels[positive])
         wild[seen, f] = low | high
     return wild
 

@@ -114,11 +114,11 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         require_table(X)
         values, names = _values(X, self.columns_), self.features_
         if self.pca is not None:
-            empty = np.isnan(values).all(1)
+            empty = np.isnan(values).all(1, keepdims=True)
             if np.isnan(values).any():
                 Targets.read(X, self.columns_).tell_missing("The components get their means.")
                 values = np.where(np.isnan(values), self.components_[0].mean_, values)
-            values = np.where(empty[:, None], np.nan, self.components_.transform(values))
+            values = np.where(empty, np.nan, self.components_.transform(values))
             names = [f"pc{number + 1}" for number in range(self.pca)]
         passed = [
             name for name in (self.columns_.subject, *self.columns_.coords) if name not in names

@@ -151,7 +151,7 @@ def _normal_scores(squares: Array, m: Array | int, dof: Array) -> Array:
 
 
 def _estimate(cohort: Cohort) -> OutlierTest:
-    whole, (k, m) = ~cohort.missing.any(1), cohort.class_means.shape
+    whole, (k, m) = np.flatnonzero(~cohort.missing.any(1)), cohort.class_means.shape
     cohort = cohort.filled(cohort.class_means[cohort.labels])
     pooled, strength, counts = pooled_covariance(cohort), STRENGTH + m, cohort.class_counts
     precision, dof = np.linalg.inv(pooled), counts - 1.0 + strength

@@ -98,7 +98,7 @@ class Trained:
         """The first copy of each row, or -1 if it is no target."""
         factors = prior.of_targets(np.arange(len(table)))
         first = first_copies(table, self.columns.subject, features, factors, self.tie_rate)
-        empty = np.isnan(features).all(1)
+        empty = np.asarray(np.isnan(features).all(1))
         if known is not None:
             empty &= is_unlabelled(per_row(table, known, "known labels"), self.classes)
         if empty.all():

@@ -14,6 +14,8 @@ from scipy.special import digamma, logsumexp
 def parameters(model, chain=0, draw=0):
     """One draw of a fitted model, with zeros for the effects that it lacks."""
     drawn = model.idata_["posterior"].to_dataset().isel(chain=chain, draw=draw)
+    if "constant_data" in model.idata_.children:
+        drawn = drawn.merge(model.idata_["constant_data"].to_dataset())
     zeros = np.zeros(drawn["Sigma"].shape[1:])
     absent = {"subject_covariance": zeros, "class_covariance": zeros}
     return absent | {name: value.to_numpy() for name, value in drawn.items()}

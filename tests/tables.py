@@ -53,3 +53,19 @@ def with_labels(prior, subjects, n=4, seed=0):
         labels += np.unravel_index(rng.choice(3**n, p=chances), [3] * n)
     table[["f1", "f2", "f3"]] += np.eye(3)[labels]
     return table.assign(label=np.array(["a", "b", "c"])[labels])
+
+
+def composed(counts, subjects, shared=(0, 0), seed=0):
+    """Subjects that take their (normal, tumor) counts from `counts` in turn.
+
+    `shared` is the share of the variance that a subject's targets have in common, and a block's.
+    """
+    counts = np.resize(counts, (subjects, 2))
+    mu, rest = np.outer([0, 1.6], np.ones(3)), 1 - sum(shared)
+    table = ct.simulate(mu, rest * np.eye(3), counts, "independent", seed=seed)
+    table = with_effects(table, *(share * np.eye(3) if share else None for share in shared), seed)
+    return table.drop(columns=["x", "y", "z"]).replace({"label": {"a": "normal", "b": "tumor"}})
+
+
+def stack(table, **options):
+    return ct.AutoClassifier(**{"random_state": 0, **options}).fit(table, "label")

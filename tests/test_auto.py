@@ -39,9 +39,10 @@ def model():
 
 def test_the_joint_posterior_is_the_mixture_of_the_variants(model):
     rows, stack = shifted(1, seed=1), model.trained_.predictor
+    alone = (replace(stack, variants=(each,), weights=np.ones(1)) for each in stack.variants)
     each = [
-        pd.Series(dense.as_dict(replace(model.trained_, predictor=variant).predict(rows), "s1"))
-        for variant in stack.variants
+        pd.Series(dense.as_dict(replace(model.trained_, predictor=one).predict(rows), "s1"))
+        for one in alone
     ]
     expected = sum(weight * part for weight, part in zip(stack.weights, each, strict=True))
     joint = model.predict_joint(rows)
@@ -120,6 +121,7 @@ def test_it_finds_a_subject_effect_and_says_so():
     assert losses[0] < 0.8 * losses[1]
 
 
+@pytest.mark.filterwarnings("ignore:.*far from every class")
 def test_it_loses_little_where_the_papers_model_is_true():
     table, new = (simulated(ct.Compound(0.7), count, seed=count) for count in (80, 1000))
     losses = [log_loss(new["label"], each.predict_proba(new)) for each in (auto(table), fit(table))]
@@ -157,7 +159,7 @@ def test_ids_and_the_order_of_rows_change_nothing():
 def test_the_user_is_told_what_the_stack_does_without():
     table = simulated(ct.Compound(0.4), 12)
     with pytest.warns(ct.CotargetWarning, match="does without .* repeat an earlier row"):
-        model = auto(pd.concat([table, table], ignore_index=True))
+        model = auto(pd.concat([table, table.assign(reader="second")], ignore_index=True))
     assert model.summary_.filter(like="compound", axis=0)["weight"].sum() == 0
     with pytest.warns(ct.CotargetWarning, match="The coordinates are not used. Column 'z'"):
         assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").columns.coords == ()

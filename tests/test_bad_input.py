@@ -84,7 +84,11 @@ def test_one_bad_cell(train, column, value, message):
             {},
             "and 8 more. 19 of them follow",
         ),
-        (lambda t: pd.concat([t, t]), {}, "66 of 132 rows repeat an earlier row"),
+        (
+            lambda t: pd.concat([t, t.assign(reader="second")]),
+            {},
+            "66 of 132 rows repeat an earlier row",
+        ),
         (
             lambda t: t.assign(f4=t.groupby("subject")["x"].transform("first")),
             {"features": "f*"},
@@ -196,7 +200,7 @@ def test_subject_ids_that_differ_by_case_are_pointed_out(train):
 
 
 def test_ordinary_oddities_pass(train):
-    tie = pd.concat([train, train.head(1)])
+    tie = pd.concat([train, train.head(1).assign(x=0.0)])
     assert fit(tie).summary_.loc["rho", "mean"] == pytest.approx(0.58, abs=0.05)
     ratings = fit(train.assign(f1=train["f1"].round()), features="f1")
     assert 0.3 < ratings.summary_.loc["rho", "mean"] < 0.8

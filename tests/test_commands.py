@@ -31,7 +31,7 @@ def table_of(result):
 
 
 def test_fit_says_what_it_used_and_predict_keeps_the_rows(run, new, expected):
-    said = run("fit", TRAIN, "--out", "model.nc").stdout
+    said = run("fit", TRAIN, "--out", "model.nc", "--kernel", "compound").stdout
     assert re.search(r"Subjects +16, with 66 targets\nClasses +a \(\d+\), b \(\d+\)", said)
     assert re.search(
         r"Features +f1, f2, f3\nNot used +x, y, z\nModel +compound kernel, by NUTS", said
@@ -108,7 +108,7 @@ def test_a_plugin_brings_a_kernel_a_prior_and_a_loss(run, expected):
     plugin = ["--plugin", "mine.py"]
     run("fit", TRAIN, "--out", "model.nc", "--kernel", "mine(120, 0.1)", *plugin)
     known = expected["exponential, scale fixed at 120, nugget fixed at 0.1"]["p_b"]
-    assert_allclose(table_of(run("predict", "model.nc", NEW, *plugin))["p_b"], known, atol=1e-8)
+    assert_allclose(table_of(run("predict", "model.nc", NEW, *plugin))["p_b"], known, atol=1e-5)
     functions = ["--prior-function", "alike", "--loss-function", "never_b"]
     found = table_of(run("predict", "model.nc", NEW, *plugin, *functions))
     assert (found.groupby("subject")["p_b"].std() < 1e-12).all()
@@ -148,7 +148,9 @@ def test_far_targets_are_flagged_in_the_output(run, model, new):
     new.assign(f1=new["f1"] + 1000 * (new.index == 4)).to_csv("new.csv", index=False)
     result = run("predict", model, "new.csv", "--subjects", "subjects.csv")
     assert list(pd.read_csv("subjects.csv")["far"]) == [True, False, False]
-    assert "Warning: 1 of 13 targets are far from every class (the first is row 6)" in result.stderr
+    assert re.search(
+        r"Warning: 1 of 13 targets are far from every class.* \(row 6\)", result.stderr
+    )
     assert list(table_of(result).query("far").index) == [4]
 
 

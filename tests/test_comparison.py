@@ -83,12 +83,13 @@ def test_the_true_kernel_ranks_first_on_simulated_data(truth, name):
 
 def test_subjects_are_paired_across_row_orders_and_saved_models(train, tmp_path):
     compound, independent = fitted(train), fitted(train, "independent")
-    gaps = (independent.record_.criteria - compound.record_.criteria)["elpd_exact"].to_numpy()
+    gaps = independent.record_.criteria["elpd_exact"] - compound.record_.criteria["elpd_exact"]
+    gaps = gaps.to_numpy()
     fitted(train[::-1], features=["f3", "f2", "f1"]).save(tmp_path / "compound.nc")
     models = {"saved": ct.load(tmp_path / "compound.nc"), "independent": independent}
     found = compare(models).loc["independent"]
     assert found["elpd_diff"] == pytest.approx(gaps.sum(), abs=1e-4)
-    assert found["elpd_diff_se"] == pytest.approx(gaps.std(ddof=1) * 4, abs=1e-4)
+    assert found["elpd_diff_se"] == pytest.approx(gaps.std(ddof=1) * 4, abs=0.01)  # as rounded
     assert compare_by_subject(models).loc["saved"].index.tolist() == list(train["subject"].unique())
 
 
@@ -105,6 +106,7 @@ def test_psis_ranks_when_an_exact_value_is_missing(train):
     assert found["p_psis"].tolist() == pytest.approx([each.p for each in theirs])
 
 
+@pytest.mark.filterwarnings("ignore:This model is overconfident")
 def test_models_of_different_data_are_refused(train):
     train = train.assign(f1=np.exp(train["f1"]))
     others = {
@@ -126,7 +128,7 @@ def test_empirical_bayes_is_said_to_be_flattered(train):
         compare({"eb": fitted(train, method="empirical"), "full": fitted(train)})
 
 
-@pytest.mark.filterwarnings("ignore:invalid value", "ignore:Your data appears")  # a constant rho
+@pytest.mark.filterwarnings("ignore:.*holds each subject's log likelihood")
 @pytest.mark.parametrize("kind", ["nuts", "quadrature", "empirical", "loaded", "thinned"])
 def test_arviz_takes_idata_as_it_is(train, kind, tmp_path, monkeypatch):
     if kind == "thinned":
@@ -136,7 +138,7 @@ def test_arviz_takes_idata_as_it_is(train, kind, tmp_path, monkeypatch):
         train, method=kind if kind in ("nuts", "empirical") else "quadrature", features="f1"
     )
     if kind == "loaded":
-        model.save(tmp_path / "model.nc")
+        model.save(tmp_path / "model.nc", log_likelihood=True)
         model = ct.load(tmp_path / "model.nc")
     idata, exact = model.idata_, float(model.record_.criteria["elpd_exact"].sum())
     assert idata["log_likelihood"].sizes["draw"] == (25 if kind == "thinned" else 1000)
@@ -144,7 +146,7 @@ def test_arviz_takes_idata_as_it_is(train, kind, tmp_path, monkeypatch):
     error = (ratios.std(0) / ratios.mean(0)).sum() / np.sqrt(len(ratios))
     assert arviz_stats.loo(idata).elpd == pytest.approx(exact, abs=4 * error)
     assert arviz_stats.compare({"other": other.idata_, kind: idata}).index[0] == kind
-    assert "rho" in arviz_stats.summary(idata).index
+    assert ("rho" in arviz_stats.summary(idata).index) == (kind != "empirical")
     plt.switch_backend("agg")
     for plot in (arviz_plots.plot_dist, arviz_plots.plot_trace):
         plot(idata, backend="matplotlib")

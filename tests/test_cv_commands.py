@@ -13,7 +13,9 @@ def _table(run, train):
 
 def test_cv_writes_held_out_predictions_and_scores(run, train):
     outputs = ["--out", "held.csv", "--scores", "scores.csv", "--calibration", "bins.csv"]
-    shown = run("cv", "train.csv", "--positive", "b", "--alpha", 0.8, *outputs).stdout
+    shown = run(
+        "cv", "train.csv", "--positive", "b", "--alpha", 0.8, "--kernel", "compound", *outputs
+    ).stdout
     assert all(word in shown for word in ("16 folds", "quadrature", "TPR", "sensitivity", "QDA"))
     held, result = pd.read_csv("held.csv"), cross_validate(ct.JointClassifier(), train, "label")
     assert held.columns.tolist() == [*train.columns, "p_a", "p_b", "decision"]

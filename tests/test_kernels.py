@@ -49,9 +49,8 @@ def test_a_scale_for_each_class_and_axis(train, new):
     def naive(rows):
         return dense.by_distance(lambda r: np.exp(-r), scales[rows["label"].iloc[0]], 0.1)(rows)
 
-    posterior = model.idata_["posterior"].to_dataset()[["scale"]].isel(chain=0, draw=0)
     found = ct.ClosedForm(ct.Cohort.from_table(train), kernel).log_evidence(
-        {"scale": posterior["scale"].to_numpy()[None]}
+        {"scale": model.idata_["constant_data"]["scale"].to_numpy()[None]}
     )
     assert found[0] == pytest.approx(dense.log_evidence(train, naive))
     omega = {}
@@ -97,7 +96,8 @@ def test_nuts_recovers_the_parameters_and_agrees_with_quadrature(kernel, truth):
 
 def test_no_divergences_on_the_lung_nodules():
     table = ct.example_table("lidc_nodules")
-    model = fit(table, "exponential", "nuts", log=["diameter_mm", "volume_mm3"])
+    with pytest.warns(ct.CotargetWarning, match="overconfident"):
+        model = fit(table, "exponential", "nuts", log=["diameter_mm", "volume_mm3"])
     assert not model.idata_["sample_stats"]["diverging"].any()
 
 
@@ -194,3 +194,57 @@ def test_wrong_kernels_are_refused(text, message):
 def test_a_kernel_of_distance_needs_coordinates(train):
     with pytest.raises(ct.InputError, match="needs coordinates"):
         fit(train.drop(columns=dense.XYZ), "exponential")
+
+
+def test_a_subclass_of_kernel_with_a_rho_is_not_independent(train, new):
+    @dataclass(frozen=True)
+    class Declared(ct.Kernel):
+        rho: float = ct.parameter(0.6, within=(0, 1))
+
+    class Bare(ct.Kernel):
+        rho = 0.6
+
+    known = fit(train, ct.Compound(0.6)).predict_proba(new)
+    for kind in (Declared, Bare):
+        assert_allclose(fit(train, kind()).predict_proba(new), known)
+
+
+def test_a_subclass_that_would_be_ignored_is_refused():
+    @dataclass(frozen=True)
+    class Decaying(ct.Kernel):
+        decay: float = ct.parameter(0.6, within=(0, 1))
+
+    class Undecorated(ct.Compound):
+        rho = 0.6
+
+    class Formless(ct.DistanceKernel):
+        pass
+
+    for kind, message in [
+        (Decaying, "does not say how targets correlate"),
+        (ct.Kernel, "does not say how targets correlate"),
+        (Undecorated, "would ignore its rho"),
+        (Formless, "must define correlation"),
+    ]:
+        with pytest.raises(ct.InputError, match=message):
+            kind()
+
+
+def test_a_class_of_the_same_name_changes_no_saved_model(train, new, tmp_path):
+    def own_gaussian(power):
+        class Gaussian(ct.DistanceKernel):
+            def correlation(self, r, xp):
+                return xp.exp(-(r**power))
+
+        return Gaussian(100, 0.1)
+
+    models = {"built in": fit(train, "gaussian(100, 0.1)"), "own": fit(train, own_gaussian(0.5))}
+    for name, model in models.items():
+        model.save(tmp_path / name)
+        assert_allclose(
+            ct.load(tmp_path / name).predict_proba(new), model.predict_proba(new), atol=1e-5
+        )
+    own_gaussian(1)
+    assert ct.load(tmp_path / "built in").specification().kernel == ct.Gaussian(100, 0.1)
+    with pytest.raises(ct.InputError, match="not defined as it was when the model was saved"):
+        ct.load(tmp_path / "own")

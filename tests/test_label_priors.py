@@ -73,7 +73,7 @@ def test_a_learned_prior_keeps_the_class_rates(kind):
     model = fit(with_labels(TRUTHS[kind], 100), label_prior=option(kind))
     unmeasured = with_labels(TRUTHS[kind], 1).assign(f1=np.nan, f2=np.nan, f3=np.nan)
     with pytest.warns(ct.CotargetWarning, match="12 of 12 feature values are missing"):
-        found = model.predict_proba(unmeasured)
+        found = ct.score_model(model, unmeasured, "label").probabilities
     rates = np.tile(model.record_.cohort.class_rates, (4, 1))
     assert_allclose(found, rates, atol=0.015 if kind == "Even" else 1e-9)
 

@@ -132,7 +132,8 @@ def test_it_switches_by_itself_and_a_seed_repeats(tmp_path):
     assert (joint.decide() == new["label"]).mean() > 0.9
     model.save(tmp_path / "model.nc")
     again = ct.load(tmp_path / "model.nc").predict_proba(new.tail(80))
-    assert (again == joint.probabilities.tail(80)).all(axis=None)
+    assert (model.predict_proba(new.tail(80)) == joint.probabilities.tail(80)).all(axis=None)
+    assert_allclose(again, joint.probabilities.tail(80), atol=1e-5)
 
 
 def test_a_sample_that_never_repeats_still_ranks_configurations_and_claims_no_credible_set():

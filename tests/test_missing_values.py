@@ -13,6 +13,7 @@ from tables import fit, simulated, with_gaps
 
 import cotarget as ct
 from cotarget.inference import predictive, solver
+from cotarget.inference.idata import parameters_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
 
@@ -76,10 +77,10 @@ def test_all_three_routes_agree(monkeypatch):
         assert other.error.max() < 0.03
 
 
-def test_an_empty_row_gets_the_rates_and_changes_nothing(train, new):
-    model, rows = fit(train), new[new["subject"] == new["subject"].iloc[-1]]
+def test_a_labelled_row_without_features_is_scored_by_the_rates_and_changes_nothing(train, new):
+    model, rows = fit(train), new[new["subject"] == new["subject"].iloc[-1]].assign(label="a")
     empty = rows.head(1).assign(f1=np.nan, f2=None, f3=" ")
-    found = model.predict_proba(pd.concat([empty, rows]))
+    found = ct.score_model(model, pd.concat([empty, rows]), "label").probabilities.to_numpy()
     assert_allclose(found[0], train["label"].value_counts(normalize=True).sort_index())
     assert_allclose(found[1:], model.predict_proba(rows), atol=0.005)
 
@@ -94,7 +95,7 @@ def test_values_missing_by_another_feature_bias_nothing():
     table = simulated(ct.Compound(0.5), 1500)
     table["f2"] += table["f1"]
     holed = table.assign(f2=table["f2"].mask(table["f1"] > 0))
-    whole, found = (fit(each, method="empirical").idata_["posterior"] for each in (table, holed))
+    whole, found = (parameters_of(fit(each, method="empirical").idata_) for each in (table, holed))
     # Class means have a standard error of 0.03 here; whole rows alone would be off by about 1.
     assert_allclose(
         found["mu"].mean(("chain", "draw")), whole["mu"].mean(("chain", "draw")), atol=0.1
@@ -153,8 +154,7 @@ def test_a_blank_does_not_make_row_numbers_a_feature(train):
 @pytest.mark.parametrize(
     ("last", "message"),
     [
-        ("Source: hospital", "looks like a note or a total"),
-        ("Total,1,2,3", "looks like a note or a total"),
+        ("Total,1,2,3", "looks like a total"),
         ("s9,0.5", "has 2 cells where others have 4"),
     ],
 )

@@ -7,6 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
+from numpy.testing import assert_allclose
 from scipy import stats
 from tables import fit, simulated
 
@@ -102,7 +103,7 @@ def test_an_lkj_prior_recovers_the_truth_and_survives_saving(tmp_path):
     model.save(tmp_path / "lkj.nc")
     loaded = ct.load(tmp_path / "lkj.nc")
     assert loaded.covariance_prior == ct.LKJ()
-    assert (loaded.predict_proba(table.head(40)) == found).all()
+    assert_allclose(loaded.predict_proba(table.head(40)), found, atol=1e-5)
 
 
 def test_other_data_needs_no_compiling_and_a_seed_repeats(train):

@@ -70,6 +70,7 @@ def test_a_subject_that_pulls_rho_into_a_tail(rho, spread):
         assert dense.largest_gap(dense.as_dict(model.predict_joint(subject), "odd"), known) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:This model is overconfident")
 def test_a_large_subject_in_a_tail_where_nuts_left_no_draws():
     train = simulated(ct.Compound(0.3), 12, m=4, gap=0.2)
     names = dense.features_of(train)

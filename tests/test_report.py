@@ -143,6 +143,7 @@ def test_what_cannot_be_computed_says_why(unrendered):
     assert "checks of the paper's model" in section(report, "Checks")[0].text
 
 
+@pytest.mark.filterwarnings("ignore:All targets have the same coordinates")
 def test_a_model_that_fails_leaves_the_others(unrendered):
     table, kernels = TABLE.assign(x=0.0), ["exponential(scale=1, nugget=0)", "compound"]
     with pytest.warns(ct.CotargetWarning, match="could not be (cross-validated|fitted)"):

@@ -13,7 +13,7 @@ from cotarget.inference import predictive
 from cotarget.models.effects import Point
 from cotarget.models.marginal import Marginal
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
+pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing", "ignore:Wild values")
 
 T, B = covariance(3, 1, 0.8), covariance(3, 2, 0.4)
 FEATURES = ["f1", "f2", "f3"]
@@ -138,6 +138,7 @@ def test_a_subject_effect_is_learned_from_unlabelled_targets():
 
 
 @pytest.mark.parametrize("size", [30, 1e6])
+@pytest.mark.filterwarnings("ignore:This model is overconfident")
 def test_one_outlier_swings_neither_a_heavy_tailed_fit_nor_its_neighbours(size):
     table, rows = simulated(ct.Compound(0.7), 60, gap=2.0), one_subject(4, gaps=0)
     spoiled = table.copy()

@@ -45,6 +45,7 @@ def test_equal_covariances_get_far_more_than_the_priors_six_targets():
     assert strength(table) > 6 * np.exp(1.5)
 
 
+@pytest.mark.filterwarnings("ignore:.*far from every class")
 def test_a_class_of_three_rows():
     table, new = (simulated(ct.Compound(0.4), 40, 3, m=5, gap=3, seed=seed) for seed in (0, 1))
     rare = table[table["label"] == "c"].groupby("subject").head(1).index[:3]
@@ -78,6 +79,6 @@ def test_shrinkage_mends_the_overconfidence_on_the_nodules():
 
 def test_what_shrinkage_cannot_mend_is_refused(train):
     with pytest.raises(ct.InputError, match="Constant within every class: 'f1'"):
-        fit(train.assign(f1=1.0 * (train["label"] == "a")), covariance_prior="shrunk")
+        fit(train.assign(f1=1.5), "independent", features="f*", covariance_prior="shrunk")
     with pytest.raises(ct.InputError, match="strength must be above 0"):
         ct.Shrunk(0)

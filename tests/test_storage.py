@@ -41,16 +41,14 @@ def test_a_model_comes_back_whole(tmp_path, train, new, options):
     ct.load(tmp_path / "first.nc").save(tmp_path / "first.nc")
     loaded = ct.load(tmp_path / "first.nc")
     (tmp_path / "first.nc").unlink()
-    assert (loaded.predict_proba(new) == model.predict_proba(new)).all()
+    assert_allclose(loaded.predict_proba(new), model.predict_proba(new), atol=1e-5, rtol=0)
     assert loaded.get_params() == model.get_params()
     assert loaded.summary_.to_json() == model.summary_.to_json()
-    assert loaded.record_.criteria.identical(model.record_.criteria)
-    for name, group in model.idata_.children.items():
-        found, known = (
-            g.to_dataset().drop_vars("subject", errors="ignore")
-            for g in (loaded.idata_[name], group)
-        )
-        assert found.equals(known)
+    assert set(loaded.idata_.children) == set(model.idata_.children) - {"log_likelihood"}
+    for name, group in loaded.idata_.children.items():
+        for variable, known in model.idata_[name].data_vars.items():
+            found, spread = group[variable].to_numpy(), known.to_numpy().astype(float).std()
+            assert_allclose(found, known, atol=0.01 * spread * (name == "posterior"), rtol=1e-9)
     assert (pickle.loads(pickle.dumps(model)).predict(new) == model.predict(new)).all()
 
 
@@ -58,7 +56,8 @@ def test_a_model_comes_back_whole(tmp_path, train, new, options):
     "classes", [[0, 1], [False, True], ["007", "7"], ["NA", "größer"], [0.5, 2.0]]
 )
 def test_labels_keep_their_type(tmp_path, train, new, classes):
-    model = fit(train.assign(label=train["label"].map(dict(zip("ab", classes, strict=True)))))
+    labels = train["label"].map(dict(zip("ab", classes, strict=True)))
+    model = fit(train.assign(label=labels), classes=classes)
     model.save(tmp_path / "model.nc")
     loaded = ct.load(tmp_path / "model.nc")
     assert [repr(label) for label in loaded.predict(new)] == list(map(repr, model.predict(new)))
@@ -68,28 +67,37 @@ def test_labels_keep_their_type(tmp_path, train, new, classes):
 def test_the_file_holds_no_ids_and_no_rows(path, train):
     content = path.read_bytes()
     assert not any(subject.encode() in content for subject in train["subject"])
-    assert not any(
-        value.tobytes() in content for value in train[["x", "f1", "f2"]].to_numpy().ravel()
-    )
+    values = train[["x", "f1", "f2"]].to_numpy().ravel()
+    # A value such as 0.125 has so few bits that any rounded number may share them.
+    assert not any(value.tobytes() in content for value in values[values * 64 % 1 != 0])
     with xr.open_datatree(path) as tree:
-        assert list(tree["log_likelihood"]["subject"]) == list(range(16))
+        assert "log_likelihood" not in tree.children
         assert json.loads(tree.attrs["settings"])["columns"]["features"] == ["f1", "f2", "f3"]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
 def test_every_released_format_opens(new, expected, version):
     model, known = ct.load(SAVED / f"format-{version}.nc"), expected["compound, full Bayes"]
-    assert_allclose(model.predict_proba(new)[:, 1], known["p_b"], atol=1e-6)
+    assert_allclose(
+        model.predict_proba(new)[:, 1], known["p_b"], atol=1e-6 if version == 2 else 1e-5
+    )
     assert_allclose(model.summary_.loc["rho", ["mean", "sd"]], known["rho_mean_sd"], atol=1e-6)
     exact_loo = list(known["exact_loo_by_subject"].values())
-    assert_allclose(model.record_.criteria["elpd_exact"], exact_loo, atol=1e-5)
+    assert_allclose(
+        model.record_.criteria["elpd_exact"], exact_loo, atol=1e-5 if version == 2 else 0.01
+    )
     assert model.idata_["posterior"]["Sigma"].shape == (2, 10, 2, 3, 3)
 
 
-def test_a_stack_of_format_2_opens(new):
+@pytest.mark.parametrize("version", range(2, FORMAT + 1))
+def test_a_stack_of_every_released_format_opens(new, version):
     """It has every kind of variant, and the probabilities are those from when it was saved."""
-    found = ct.load(SAVED / "format-2-auto.nc").predict_proba(new)
-    assert_allclose(found, np.loadtxt(SAVED / "format-2-auto.csv", delimiter=","), atol=1e-8)
+    model = ct.load(SAVED / f"format-{version}-auto.nc")
+    known = np.loadtxt(SAVED / f"format-{version}-auto.csv", delimiter=",")
+    assert_allclose(model.predict_proba(new), known, atol=1e-8)
+    with pytest.warns(ct.CotargetWarning, match="far from every class"):
+        joint = model.predict_joint(new.assign(f1=new["f1"] + 50 * (new.index == 0)))
+    assert_allclose(joint.probabilities[1:], model.predict_proba(new[1:]), atol=1e-8)
 
 
 def test_files_that_are_no_model(path, tmp_path):

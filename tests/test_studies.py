@@ -46,6 +46,7 @@ def test_designs_have_the_papers_numbers_of_regions(run, design, normal, tumor):
     assert (len(counts), set(counts["normal"]), set(counts["tumor"])) == (50, normal, tumor)
 
 
+@pytest.mark.filterwarnings("ignore:.*far from every class", "ignore:This model is")
 def test_table_3_equals_fitting_each_fold_by_hand():
     table = ct.example_table("liver_simulated")
     table[liver.FEATURES] = np.log(table[liver.FEATURES])

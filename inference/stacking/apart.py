@@ -39,33 +39,35 @@ class _Split(Source):
     far: Array
     n_far: int  # in each of the subjects
     seed: int
+    has_gaps: bool = False
 
     def for_missing_values(self, n: int) -> Source:
-        return replace(self, parts=self.parts.for_missing_values(n))
+        return replace(self, has_gaps=True)
+
+    def _of_rest(self, n: int) -> tuple[Source, int]:
+        """Its source, and its size. If all targets are far, the first stands for the rest."""
+        size = max(n - self.n_far, 1)
+        return self.parts.for_missing_values(size) if self.has_gaps else self.parts, size
 
     def can_enumerate(self, n: int) -> bool:
         few = len(self.prior.classes) ** n <= MOST_CONFIGURATIONS
-        return bool(few and self.parts.can_enumerate(max(n - self.n_far, 1)))
+        source, size = self._of_rest(n)
+        return bool(few and source.can_enumerate(size))
 
     def solve(self, batch: Batch) -> Configurations:
-        (count, n), k = batch.rows.shape, len(self.prior.classes)
+        n, k = batch.rows.shape[1], len(self.prior.classes)
         order = np.argsort(self.far[batch.rows], axis=1, kind="stable")
         places = np.argsort(order, axis=1)
-        # If all are far, the first stands for the rest.
-        rows, first = np.take_along_axis(batch.rows, order, 1), max(n - self.n_far, 1)
-        rest = self.parts.solve(Batch(batch.groups, rows[:, :first]))
-        each = self.parts.solve(
-            Batch(batch.groups.repeat(n - first), rows[:, first:].reshape(-1, 1))
-        )
-        alone = each.marginals.reshape(count, -1, k)
-        marginals = np.concatenate([rest.marginals, alone], axis=1)
-        error = np.hstack([rest.error, each.error.reshape(count, -1)])
+        rows, (source, size) = np.take_along_axis(batch.rows, order, 1), self._of_rest(n)
+        rest = source.solve(Batch(batch.groups, rows[:, :size]))
+        alone, errors, evidence = self._alone(batch.groups, rows[:, size:])
+        marginals, error = np.hstack([rest.marginals, alone]), np.hstack([rest.error, errors])
         found = replace(
             rest,
             batch=batch,
             marginals=np.take_along_axis(marginals, places[..., None], 1),
             error=np.take_along_axis(error, places, 1),
-            log_evidence=rest.log_evidence + each.log_evidence.reshape(count, -1).sum(1),
+            log_evidence=rest.log_evidence + evidence.sum(1),
         )
         if self.can_enumerate(n):
             weights = [
@@ -76,6 +78,19 @@ class _Split(Source):
         else:
             found = self._sampled(found, abridged(rest), alone[0], places[0])
         return found if self.prior.function is None else self._under_function(found)
+
+    def _alone(self, subjects: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """Each target's probabilities, error and log evidence, as a subject of its own."""
+        marginals = np.empty((*rows.shape, len(self.prior.classes)))
+        error, evidence = np.empty((2, *rows.shape))
+        gaps = np.asarray(self.targets.missing[rows].any(-1))
+        for which in (gaps, ~gaps):
+            if which.any():
+                source = self.parts.for_missing_values(1) if which is gaps else self.parts
+                found = source.solve(Batch(subjects[which.nonzero()[0]], rows[which, None]))
+                marginals[which], error[which] = found.marginals[:, 0], found.error[:, 0]
+                evidence[which] = found.log_evidence
+        return marginals, error, evidence
 
     def _sampled(
         self, found: Configurations, rest: Configurations, alone: Array, places: Array

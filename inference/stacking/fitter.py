@@ -135,4 +135,7 @@ def _mixture(rows: Array, subjects: Array) -> Any:
         shared = shares.sum(1) ** 2 > FEWEST_SUBJECTS * (shares**2).sum(1)
         if count == 1 or shared.all():
             return found
+        if shared.any():  # the dropped clusters' rows would only claim others
+            kept = shared[found.predict(rows)]
+            rows, subjects = rows[kept], subjects[kept]
         count, means = max(shared.sum(), 1), found.means_[shared] if shared.any() else None

@@ -27,7 +27,9 @@ class PaperModel:
     @cached_property
     def by_kernel(self) -> dict[str, JointClassifier]:
         """Unfitted: the kernels that were asked for, then the usual ones to compare them with."""
-        asked = [steps.model for steps in self.inquiry.models.values()]
+        given, outcome = self.inquiry.models, self.inquiry.outcome
+        sound = given if isinstance(outcome, InputError) else outcome.models
+        asked = [given[name].model for name in sound]
         settings: list[dict[str, Any]] = [
             {name: getattr(model, name) for name in (*KEPT, *KEPT_FOR_NUTS)}
             for model in asked
