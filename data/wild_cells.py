@@ -14,7 +14,7 @@ MOST_COLUMNS_NAMED = 6
 # A wild cell lies beyond the normal quantile of this probability, and beyond a gap this many times
 # as wide as the whole way from the centre to the gap.
 RARER_THAN = 2e-5
-LEAST_GAP = 0.6
+LEAST_GAP = 1.0
 
 
 def wild_cells(cohort: Cohort) -> Array:
@@ -30,7 +30,8 @@ def wild_cells(cohort: Cohort) -> Array:
             low |= _negative_codes(values)
             if values[~low].min() >= 0 and (positive := values > 0).sum() >= FEWEST_VALUES:
                 low[positive], high[positive] = _wrong_sizes(values[positive], labels[positive])
-        wild[seen, f] = low | high
+        others = values[~(low | high)]
+        wild[seen, f] = (values < others.min()) | (values > others.max())
     return wild
 
 

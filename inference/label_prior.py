@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..data.arrays import Array, Batch
 from ..data.columns import cell, is_blank, numbers
-from ..data.errors import InputError, listing, row_listing, warn
+from ..data.errors import InputError, listing
 from ..data.labels import Index, PerRow, class_number, is_unlabelled, per_row
 from ..models.label_models import LabelModel
 from .labelings import sum_over_targets
@@ -121,12 +121,6 @@ def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -
             raise InputError(
                 f"{cell(table, column.name, wrong)} is {stated[wrong, c][0]:g}; "
                 "a prior is a probability between 0 and 1."
-            )
-        # In a workbook, a formula that was never calculated reads as a blank too.
-        if (blank := np.isnan(stated[:, c])).any():
-            warn(
-                f"Column {str(column.name)!r} has no prior in {row_listing(table.index[blank])}, "
-                "where the training rates stand in."
             )
     return stated
 

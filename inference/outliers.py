@@ -55,6 +55,11 @@ class OutlierTest:
     def far(self, targets: Targets) -> Array:
         return np.asarray(self.costs(targets) > self.limit)
 
+    def is_beyond_chance(self, costs: Array) -> bool:
+        """Whether the far targets are more, or farther, than any table so large would have."""
+        many = (costs > self.limit).mean() > 2 * FAR_IN_TRAINING
+        return bool(many or costs.max() ** 2 > self.limit**2 + 2 * np.log(max(len(costs) / 20, 1)))
+
     def costs(self, targets: Targets) -> Array:
         """(targets,): each one's cheapest explanation, or any that is within the limit."""
         scores, log_chances = self._alone(targets.features)

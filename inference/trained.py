@@ -78,11 +78,12 @@ class Trained:
             targets = Targets.read(table[is_first], self.columns, features[is_first])
         else:
             targets = Targets.read(table, self.columns, features)
-        far = self.outliers.far(targets)
+        costs = self.outliers.costs(targets)
+        far = costs > self.outliers.limit
         jobs = self.predictor.jobs(targets, label_prior, far, self.seed, effort)
         targets.tell_missing()
         found = ConfigurationPosterior(targets, self.classes, jobs)
-        if far.any():
+        if self.outliers.is_beyond_chance(costs):
             warn(
                 f"{far.sum()} of {len(far)} targets are far from every class, on their own or "
                 f"beside their neighbours ({row_listing(targets.index[far])}), and are marked "

@@ -92,7 +92,6 @@ def test_class_rates_by_name(case):
     case.assert_posterior(known, prior=pd.Series(rates), positive="b")
 
 
-@pytest.mark.filterwarnings("ignore:Column .* has no prior in rows")
 def test_a_prior_for_each_target_where_blanks_keep_the_training_rates(case):
     suspicion = pd.Series([0.9, np.nan, 0.2, 0.0], case.rows).reindex(case.new.index)
     rates = case.train["label"].value_counts(normalize=True)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cotarget.data.errors import InputError
+from cotarget.data.errors import InputError, row_listing, warn
 
 from .. import options
 
@@ -72,6 +72,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     with options.naming(table):
         _refuse_totals(rows, columns)
         joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
+    _tell_blank_priors(rows[joint.is_target], prior)
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
     tables = [
@@ -97,6 +98,18 @@ def _refuse_totals(rows: "pd.DataFrame", columns: "Columns") -> None:
             f"Row {rows.index[totals][0]} ({ids[totals].iloc[0]!r}) looks like a total. "
             "Remove it; if it is a subject, give it another id."
         )
+
+
+def _tell_blank_priors(rows: "pd.DataFrame", prior: Any) -> None:
+    """In a file, #N/A and a formula that was never calculated read as blanks too."""
+    from cotarget.data.columns import find, is_blank
+
+    for name in prior.values() if isinstance(prior, dict) else [prior]:
+        if isinstance(name, str) and (blank := is_blank(rows[find(rows, name)])).any():
+            warn(
+                f"Column {name!r} has no prior in {row_listing(rows.index[blank])}, where the "
+                "training rates stand in."
+            )
 
 
 def _either(given: dict[str, Any], option: str, parse: Any) -> Any:
