@@ -59,6 +59,6 @@ def _refuse_coded_labels(
     ]
     if coded:
         raise InputError(
-            f"{listing(coded)} only code{'s' * (len(coded) == 1)} the label, with one value for "
-            "each class, and would give the answer away. Leave it out (exclude=, --exclude)."
+            f"{listing(coded)} only code{'s' * (len(coded) == 1)} the label, with one value for a "
+            "whole class, and would give the answer away. Leave it out (exclude=, --exclude)."
         )

@@ -1,14 +1,23 @@
 """Whether a study chose which classes each of its subjects has."""
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import gammaln, xlog1py, xlogy
+from scipy.special import bdtr
 
 from .arrays import Array
 from .cohort import Cohort
 
-# A kind of subject is lacking if chance would give this many, and the table has under this share.
-LEAST_EXPECTED = 2.0
-MOST_SHARE = 1 / 20
+
+class _Kind(NamedTuple):
+    """A kind of subject is lacking if chance would give `enough`, and under a `share` is seen."""
+
+    description: str
+    seen: int
+    expected: float
+    enough: float = 2.0
+    share: float = 1 / 20
 
 
 def composition_by_design(cohort: Cohort) -> str:
@@ -16,19 +25,27 @@ def composition_by_design(cohort: Cohort) -> str:
 
     Such a table cannot speak for subjects of that kind.
     """
+    for kind in _kinds(cohort):
+        if kind.expected >= kind.enough and kind.seen < kind.share * kind.expected:
+            return f"{'hardly any' if kind.seen else 'no'} subject {kind.description}"
+    return ""
+
+
+def _kinds(cohort: Cohort) -> Iterator[_Kind]:
     counts, rates = cohort.block_sizes, cohort.class_rates
     sizes = counts.sum(1)
+    # A prior learned from such a rule is sharp enough to do harm after a few exceptions too.
+    unusual = "differs in its class counts from the others of its size"
+    yield _Kind(unusual, *_unusual_counts(counts, rates), share=1 / 10)
     mixed = ((counts > 0).sum(1) > 1).sum(), (1 - (rates ** sizes[:, None]).sum(1)).sum()
-    kinds = {
-        "differs in its class counts from the others of its size": _unusual_counts(counts, rates),
-        "has more than one class": mixed,
-    }
-    for name, own, rate in zip(cohort.classes, counts.T, rates, strict=True):
-        kinds[f"is free of {str(name)!r}"] = (own == 0).sum(), ((1 - rate) ** sizes).sum()
-    for kind, (seen, expected) in kinds.items():
-        if expected >= LEAST_EXPECTED and seen < MOST_SHARE * expected:
-            return f"{'hardly any' if seen else 'no'} subject {kind}"
-    return ""
+    yield _Kind("has more than one class", *mixed, share=1 / 10)
+    for label, own, rate in zip(cohort.classes, counts.T, rates, strict=True):
+        name, most = repr(str(label)), own.max()
+        yield _Kind(f"is free of {name}", (own == 0).sum(), _chance(0, sizes, rate).sum())
+        # There are many of these, and some count is always the largest, so they must show more.
+        yield _Kind(f"has just one {name}", (own == 1).sum(), _chance(1, sizes, rate).sum(), 4)
+        beyond = 1 - bdtr(np.minimum(most, sizes), sizes, rate)
+        yield _Kind(f"has more than {most} of {name}", 0, beyond.sum(), 4)
 
 
 def _unusual_counts(counts: Array, rates: Array) -> tuple[int, float]:
@@ -36,11 +53,12 @@ def _unusual_counts(counts: Array, rates: Array) -> tuple[int, float]:
     seen, expected, sizes = 0, 0.0, counts.sum(1)
     for n in np.unique(sizes[sizes > 1]):
         alike = np.unique(counts[sizes == n], axis=0, return_counts=True)[1]
-        k = np.floor((n + 1) * rates)  # each class's likeliest count
-        ways = gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1)
-        likeliest = np.exp(ways + xlogy(k, rates) + xlog1py(n - k, -rates)).min()
-        seen, expected = (
-            seen + alike.sum() - alike.max(),
-            expected + (alike.sum() - 1) * (1 - likeliest),
-        )
+        likeliest = _chance(((n + 1) * rates).astype(int), n, rates).min()
+        seen += alike.sum() - alike.max()
+        expected += (alike.sum() - 1) * (1 - likeliest)
     return seen, expected
+
+
+def _chance(k: Array | int, n: Array, rate: Array) -> Array:
+    """The binomial probability of k in n."""
+    return np.asarray(bdtr(k, n, rate) - np.where(k > 0, bdtr(np.maximum(k - 1, 0), n, rate), 0))

@@ -16,7 +16,7 @@ from .errors import listing, warn
 _ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
 _TARGET_NUMBER_NAME = re.compile(
     r"(roi|voi|region|lesion|nodule|segment|tooth|target)s?[\W_]*(id|no|nr|num|number|index)?\W*"
-    r"|.*[\W_](id|no|nr|index|instance)\W*"
+    r"|.*[\W_](id|no|nr|instance)\W*"
 )
 
 # A column nearly follows from a grouping if it has under this share of the exceptions that an
@@ -55,15 +55,29 @@ def describes_subjects(values: Array, subjects: Array, *, nearly: bool = False) 
         return False
     exceptions, by_chance = _exceptions(values, subjects)
     if nearly and by_chance >= 5:
-        return exceptions <= max(1, FEW_EXCEPTIONS * by_chance)
+        return exceptions <= 1 + FEW_EXCEPTIONS * by_chance
     could_vary = (np.bincount(subjects[~np.isnan(values)], minlength=1) > 1).any()
     return bool(could_vary and exceptions == 0)
 
 
 def codes_labels(values: Array, labels: Array, *, nearly: bool) -> bool:
-    """Whether a column has one value in each class, and so tells the classes, or some, apart."""
+    """Whether a column has one value in each class, and so tells the classes, or some, apart.
+
+    It `nearly` does with a few exceptions, or if one value marks one class, as a grade of 0 does.
+    """
     exceptions, by_chance = _exceptions(values, labels)
-    return by_chance > 0 and exceptions <= nearly * FEW_EXCEPTIONS * by_chance
+    if by_chance > 0 and exceptions <= nearly * FEW_EXCEPTIONS * by_chance:
+        return True
+    values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
+    if not (nearly and len(values)):
+        return False
+    found, counts = np.unique_counts(values)
+    for c, count in enumerate(np.bincount(labels)):
+        least = min(count, len(values) - count)
+        for value in found[abs(counts - count) <= FEW_EXCEPTIONS * least] if least >= 5 else ():
+            if ((values == value) != (labels == c)).sum() <= FEW_EXCEPTIONS * least:
+                return True
+    return False
 
 
 def _exceptions(values: Array, groups: Array) -> tuple[int, float]:
@@ -100,6 +114,11 @@ def gives_labels(cells: "pd.Series[Any]", labels: Array) -> bool:
     label_of = np.empty(len(distinct), labels.dtype)
     label_of[codes] = labels
     return len(distinct) < 0.9 * len(cells) and bool((label_of[codes] == labels).all())
+
+
+def is_written_row_number(name: object) -> bool:
+    """Whether pandas or R gave a column this name on numbering the rows."""
+    return name == "X" or (fold(name) != "id" and bool(_ROW_NUMBER_NAME.fullmatch(fold(name))))
 
 
 def is_r_row_number(table: pd.DataFrame, name: str) -> bool:

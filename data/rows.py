@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import gammainc
 
 from .arrays import Array
 from .choosing_columns import label_columns
-from .columns import COORDINATES, Columns, find, fold, is_unmeasured
+from .columns import Columns, find, is_unmeasured
+from .default_features import is_written_row_number
 from .errors import InputError, row_listing, warn
 from .labels import (
     PerRow,
@@ -21,7 +23,7 @@ from .labels import (
     require_filled,
 )
 
-# Equal rows are copies if their subject would have any less often than this by chance.
+# Equal rows are copies if their subject would have so many less often than this by chance.
 LEAST_CHANCE = 1e-3
 MOST_ROWS_FOR_TIES = 5000
 
@@ -92,21 +94,23 @@ def first_copies(
     A copy agrees in every cell but a row number, and in what is `given` beside the table. Coarse
     ratings agree by chance, so that is judged by the rate of `ties`; by default this table's.
     """
-    first, subjects = np.arange(len(table)), pd.factorize(table[find(table, subject)])[0]
+    each, subjects = np.arange(len(table)), pd.factorize(table[find(table, subject)])[0]
+    first = each.copy()
     hashes = _hashes(np.column_stack([subjects, features]))
     suspect = np.asarray(pd.Index(hashes).duplicated(keep=False))
     if not (suspect := suspect & (subjects >= 0) & _mostly_measured(features)).any():
         return first
-    sizes = np.bincount(subjects + 1)[subjects + 1]
-    ties = tie_rate(features, subjects + 1) if ties is None else ties
-    rows = np.flatnonzero(suspect & (ties * sizes * (sizes - 1) / 2 < LEAST_CHANCE))
-    if not len(rows):
-        return first
-    compared = [not _numbers_rows(name, cells) for name, cells in table.items()]
+    rows = np.flatnonzero(suspect)
+    compared = [not is_written_row_number(name) for name in table.columns]
     cells = table.iloc[rows, compared].astype(str).set_axis(range(sum(compared)), axis=1)
     keys = pd.util.hash_pandas_object(cells, index=False).to_numpy() + _hashes(given[rows])
     first[rows] = pd.Series(rows).groupby(keys).transform("first")
-    if (copies := first != np.arange(len(table))).any():
+    sizes, originals = np.bincount(subjects + 1), np.unique(first[first != each])
+    ties = tie_rate(features, subjects + 1) if ties is None else ties
+    repeated = np.bincount(subjects[originals] + 1, minlength=len(sizes)).clip(1)
+    by_chance = gammainc(repeated, ties * sizes * (sizes - 1) / 2)  # Poisson's upper tail
+    first = np.where(by_chance[subjects + 1] < LEAST_CHANCE, first, each)
+    if (copies := first != each).any():
         index = table.index if table.index.is_unique else pd.RangeIndex(len(table))
         warn(
             f"Counted once: {row_listing(index[copies])}, the same as "
@@ -136,10 +140,6 @@ def tie_rate(features: Array, subjects: Array) -> float:
 
 def _mostly_measured(features: Array) -> Array:
     return np.asarray(2 * np.isnan(features).sum(1) < features.shape[1])
-
-
-def _numbers_rows(name: Hashable, cells: Series) -> bool:
-    return cells.dtype.kind in "iu" and fold(name) not in COORDINATES and cells.is_unique
 
 
 def _hashes(values: Array) -> Array:

@@ -21,6 +21,7 @@ from ..data.default_features import describes_subjects
 from ..data.errors import InputError
 from ..data.labels import PerRow, number_subjects, per_row
 from ..data.targets import Targets, require_table
+from ..data.wild_cells import tell_wild_cells
 
 # Screening passes over a feature if those already chosen leave less than this share of its variance
 # unexplained: over all classes, and in any one, whose covariance it would make singular.
@@ -87,12 +88,12 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         values = _values(X, columns)
         usable = given.notna().to_numpy() & ~np.isnan(values).all(1)
         X, given, values = X[usable], given[usable], values[usable]
+        labels, given_values = pd.factorize(given)[0], values
         # The choice is made with each feature's mean in place of its missing values.
         means = np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
         values = np.where(np.isnan(values), means, values)
         kept = np.flatnonzero(values.std(0) > CONSTANT_BELOW * np.abs(values).max(0))
         if self.screen is not None:
-            labels = pd.factorize(given)[0]
             subjects = number_subjects(X, columns.subject)[0]
             kept = kept[_screen(values[:, kept], labels, subjects, self.screen, self.pca is None)]
         most = len(kept) if self.pca is None else min(len(kept), len(X) - 1)
@@ -104,6 +105,7 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.features_ = [columns.features[j] for j in kept]
         logged = tuple(name for name in columns.log if name in self.features_)
         self.columns_ = Columns(columns.subject, tuple(self.features_), logged, columns.coords)
+        tell_wild_cells(given_values[:, kept], labels, self.columns_, X.index)
         if self.pca is not None:
             steps = StandardScaler(), PCA(self.pca, random_state=0)
             self.components_ = make_pipeline(*steps).fit(values[:, kept])

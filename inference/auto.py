@@ -84,7 +84,7 @@ class AutoClassifier(Estimator):
         seed, design = as_seed(self.random_state), composition_by_design(cohort)
         any_composition = bool(design) and not self.same_design
         PLAIN.check("empirical", cohort)
-        tell_wild_cells(cohort)
+        tell_wild_cells(cohort.features, cohort.labels, cohort.columns, cohort.index)
         cohort = with_lone_classes_moved(cohort)
         stack, summary = fit_stack(cohort, seed, any_composition=any_composition)
         cohort.tell_missing()

@@ -149,7 +149,7 @@ class JointClassifier(Estimator):
         sampling = Sampling(self.draws, self.tune, self.chains, self.target_accept)
         seed = as_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        tell_wild_cells(cohort)
+        tell_wild_cells(cohort.features, cohort.labels, cohort.columns, cohort.index)
         fitted = fit(
             cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
         )

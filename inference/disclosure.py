@@ -20,8 +20,12 @@ GIVEN_AWAY_WITHIN = 0.1  # standard deviations
 
 
 def lone_classes(cohort: Cohort) -> Array:
-    """The classes that occur in one subject, whose mean is therefore that subject's."""
-    return np.flatnonzero((cohort.block_sizes > 0).sum(0) == 1)
+    """The classes whose mean, of any feature, is one subject's."""
+    subjects = (cohort.block_sizes > 0).sum(0)
+    for gaps in cohort.missing.T[cohort.missing.any(0)]:
+        measured = np.unique(cohort.blocks[~gaps]) % cohort.n_classes
+        subjects = np.minimum(subjects, np.bincount(measured, minlength=cohort.n_classes))
+    return np.flatnonzero(subjects == 1)
 
 
 def with_lone_classes_moved(cohort: Cohort) -> Cohort:
@@ -48,9 +52,10 @@ def subjects_given_away(cohort: Cohort, models: Sequence[Predictive | None]) -> 
     """
     given = np.zeros(cohort.n_subjects, dtype=bool)
     rho = np.hstack([_correlations(nodes, cohort.n_classes) for nodes in models])
+    lone = lone_classes(cohort)  # which are moved, or else not saved
     for c, own in enumerate(cohort.block_sizes.T):
         sizes, counts = np.unique_counts(own[own > 0])
-        if counts.sum() == 1:  # a lone class is moved, or else not saved
+        if c in lone:
             continue
         weights = 1 / (1 + (sizes - 1) * rho[c, :, None])
         weights /= (weights @ (sizes * counts))[:, None]

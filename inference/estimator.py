@@ -15,7 +15,7 @@ from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..data.columns import Names
 from ..data.errors import InputError
-from ..data.labels import PerRow
+from ..data.labels import PerRow, per_row
 from .joint import JointPrediction
 from .label_prior import PriorSpec
 from .trained import Trained
@@ -100,6 +100,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         probabilities = self.predict_proba(X)
         likeliest, empty = self.classes_[probabilities.argmax(1)], np.isnan(probabilities[:, 0])
         return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)
+
+    def score(self, X: pd.DataFrame, y: PerRow, sample_weight: Array | None = None) -> float:
+        """The share that is classified rightly. A labelled row counts, even without features."""
+        check_is_fitted(self)
+        right = self.trained_.predict(X, every_row=True).decide().to_numpy() == per_row(
+            X, y, "labels"
+        )
+        return float(np.average(right, weights=sample_weight))
 
     def save(self, path: str | Path, log_likelihood: bool = False) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`.

@@ -37,7 +37,8 @@ class OutlierTest:
     @staticmethod
     def of(cohort: Cohort) -> "OutlierTest":
         cohort = sample_of_subjects(cohort, MOST_TARGETS, seed=0)
-        cohort = replace(cohort, features=np.where(wild_cells(cohort), np.nan, cohort.features))
+        wild = wild_cells(cohort.features, cohort.labels, cohort.columns)
+        cohort = replace(cohort, features=np.where(wild, np.nan, cohort.features))
         own, costs = [np.zeros(1)], [np.zeros(3)]
         for fold in subject_folds(cohort, FOLDS):
             rest = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))

@@ -85,6 +85,11 @@ def save(model: Estimator, path: Path, *, log_likelihood: bool) -> None:
             f"{path} holds each subject's log likelihood, from which its rows can be worked out. "
             "Guard it as you do the table."
         )
+    elif trained.given_away is None:
+        warn(
+            f"{path} is a model of cotarget 0.1.0, which may hold the means of single subjects. "
+            "Only a new fit can hide or count those."
+        )
     elif trained.given_away:
         warn(
             f"From {path}, the mean features of up to {trained.given_away} of the "
@@ -103,10 +108,10 @@ def _check(model: Estimator, *, log_likelihood: bool) -> None:
         raise InputError("This model was saved without its log likelihood. Fit it again.")
     if trained.lone_classes and not log_likelihood:
         raise InputError(
-            f"Class {listing(trained.lone_classes)} occurs in one subject, whose mean the file "
-            "would hold. Fit the stack (AutoClassifier, or no model option), which hides it; leave "
-            "the class out (classes=, --classes); or accept a file that holds subjects' values "
-            "(log_likelihood=True, --log-likelihood)."
+            f"Class {listing(trained.lone_classes)} was measured in one subject, whose mean the "
+            "file would hold. Fit the stack (AutoClassifier, or no model option), which hides it; "
+            "leave the class out (classes=, --classes); or accept a file that holds subjects' "
+            "values (log_likelihood=True, --log-likelihood)."
         )
 
 
@@ -225,7 +230,7 @@ def _trained(settings: dict[str, Any], file: Any) -> Trained:
         return trained(
             outliers, settings["tie_rate"], settings["given_away"], tuple(settings["lone_classes"])
         )
-    return trained(_outliers_of_format_2(predictor, counts), None, 0, tuple(classes[counts == 1]))
+    return trained(_outliers_of_format_2(predictor, counts), None, None)
 
 
 def _outliers_of_format_2(predictor: Any, counts: Array) -> OutlierTest:

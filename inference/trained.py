@@ -39,7 +39,7 @@ class Trained:
     seed: int
     outliers: OutlierTest
     tie_rate: float | None  # of different targets agreeing in every feature
-    given_away: int = 0  # subjects whose mean in a class would follow from a saved model
+    given_away: int | None = 0  # subjects whose mean would follow from a saved model, if known
     lone_classes: tuple[str, ...] = ()  # whose mean is one subject's
 
     @staticmethod

@@ -171,22 +171,23 @@ class Neighbours(LabelModel):
 
 
 @dataclass(frozen=True)
-class Discounted(LabelModel):
-    """For rates that a study's design set: k correlated targets pay theirs only as often as they
-    are worth independent targets.
+class AnyComposition(LabelModel):
+    """For rates that a study's design set, and that new subjects need not follow.
 
-    Their features are worth no more than that, so the rate to the k-th power would overrule them.
+    k correlated targets are worth fewer independent ones, so the rate to the k-th power would
+    overrule their features, and a subject of one class would lose its odd target to another.
     """
 
     correlation: float
 
     def by_count(self, rates: Array, counts: Tensor, xp: ModuleType) -> Tensor:
-        worth = counts / (1 + self.correlation * xp.maximum(counts - 1, 0))
-        return (worth - counts) * np.log(len(rates) * rates)[:, None]
+        shared = self.correlation * xp.maximum(counts - 1, 0)
+        surplus = counts - counts / (1 + shared)
+        return xp.cumsum(xp.log1p(shared / 2)) - surplus * np.log(len(rates) * rates)[:, None]
 
 
 LABEL_MODELS: dict[str, type[LabelModel]] = {
-    kind.__name__: kind for kind in (LabelModel, Clustered, Even, Neighbours, Discounted)
+    kind.__name__: kind for kind in (LabelModel, Clustered, Even, Neighbours, AnyComposition)
 }
 
 

@@ -71,7 +71,7 @@ def test_one_bad_cell(train, column, value, message):
         ),
         (
             lambda t: t.assign(f4=np.where(t["label"] == "a", 0.1, t["x"])),
-            {},
+            {"features": "f*"},
             "Constant within class 'a': 'f4'",
         ),
         (

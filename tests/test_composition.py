@@ -15,15 +15,16 @@ def error(model, table):
 
 
 @pytest.mark.filterwarnings("ignore:.*far from every class")
-@pytest.mark.parametrize("shared", [(0, 0), (0.5, 0), (0, 0.5)], ids=["none", "subject", "class"])
+@pytest.mark.parametrize("shared", [(0, 0), (0.6, 0), (0, 0.6)], ids=["none", "subject", "class"])
 @pytest.mark.parametrize(
     ("design", "lacking"),
     [
         (PAIRED, "differs in its class counts"),
         (UNMIXED, "has more than one class"),
         (NONE_HEALTHY, "is free of '(normal|tumor)'|differs in its class counts"),
+        ([(3, 1), (4, 0)], "has more than 1 of 'tumor'"),
     ],
-    ids=["paired", "unmixed", "none healthy"],
+    ids=["paired", "unmixed", "none healthy", "index lesions"],
 )
 def test_other_compositions_fare_about_as_under_the_independent_model(design, lacking, shared):
     table = composed(design, 60, shared)
@@ -53,7 +54,9 @@ def test_labels_that_merely_cluster_are_still_learned():
 
 
 def test_a_few_exceptions_do_not_hide_a_design():
-    assert stack(composed(PAIRED * 59 + [(2, 0)], 60)).design_.startswith("hardly any subject")
+    assert stack(composed(PAIRED * 58 + [(2, 0), (0, 2)], 60)).design_.startswith(
+        "hardly any subject"
+    )
 
 
 def test_tables_that_chance_composed_are_seldom_taken_for_designs():

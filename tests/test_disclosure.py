@@ -83,7 +83,8 @@ def test_saved_models_compare_as_fresh_ones(train, tmp_path):
 def test_saving_a_file_of_format_2_again_cleans_it(tmp_path, new):
     old = ct.load(SAVED / "format-2.nc")
     assert "log_likelihood" in old.idata_.children
-    old.save(tmp_path / "clean.nc")
+    with pytest.warns(ct.CotargetWarning, match="Only a new fit can hide or count"):
+        old.save(tmp_path / "clean.nc")
     clean = ct.load(tmp_path / "clean.nc")
     assert "log_likelihood" not in clean.idata_.children
     assert_allclose(clean.predict_proba(new), old.predict_proba(new), atol=1e-5)
@@ -135,8 +136,16 @@ def test_a_class_of_one_subject_is_not_saved_as_it_is(tmp_path, count):
     model.save(path)
     assert nearest_vector(path, rare[FEATURES].mean()) > 0.1
     assert list(ct.load(path).predict(rare)) == ["c"] * count
-    with pytest.raises(ct.InputError, match="Class 'c' occurs in one subject, whose mean the file"):
+    with pytest.raises(ct.InputError, match="Class 'c' was measured in one subject"):
         fit(table, covariance_prior="shrunk").save(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*feature values are missing")
+def test_nor_is_a_class_that_was_measured_in_only_one(tmp_path):
+    table = simulated(ct.Compound(0.4), 20)
+    table.loc[[0, 50], "label"], table.loc[50, FEATURES] = "c", np.nan
+    stack(table).save(tmp_path / "model.nc")
+    assert nearest_vector(tmp_path / "model.nc", table.loc[0, FEATURES]) > 0.1
 
 
 def test_no_cluster_is_one_subjects():

@@ -140,6 +140,7 @@ def test_wild_training_cells_are_named(column, wrong, log):
     table.loc[[5, 31], column] = wrong(table.loc[[5, 31], column])
     for work in (
         lambda: fit(table, log=log),
+        lambda: ct.Reduce(pca=2, log=log).fit(table, "label"),
         lambda: ct.cross_validate(ct.JointClassifier(log=log), table, "label", baselines=[]),
     ):
         with pytest.warns(
@@ -164,4 +165,5 @@ def test_long_tails_rare_classes_and_rare_findings_are_not_wild():
         finding=1 * (table.index % 150 == 7),
         trend=np.where(table.index % 12 == 0, -1, table.index % 2),
     )
-    assert not wild_cells(ct.Cohort.from_table(table)).any()
+    cohort = ct.Cohort.from_table(table)
+    assert not wild_cells(cohort.features, cohort.labels, cohort.columns).any()

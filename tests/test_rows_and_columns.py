@@ -46,8 +46,9 @@ def with_subject_rows(table):
         lambda t: 0.5 * (t["label"] == "c"),
         lambda t: t["label"].map({"a": 3, "b": 7, "c": 1}).mask(t.index % 9 == 0),
         lambda t: (t["label"] == "b") ^ (t.index == 4) * 1,
+        lambda t: (t["label"] != "a") * (1 + t.index % 3),
     ],
-    ids=["one class", "another", "with blanks", "with a slip"],
+    ids=["one class", "another", "with blanks", "with a slip", "a grade"],
 )
 def test_a_column_that_codes_the_label_is_refused(work, code):
     table = simulated(ct.Compound(0.3), 20, classes=3, gap=0)
@@ -117,12 +118,12 @@ def test_na_is_unknown_among_known_labels_and_missing_among_features(model, new)
 
 
 def test_a_value_of_the_subject_with_a_birthday_is_no_feature(train):
-    age = 40 + pd.factorize(train["subject"])[0] + (train.index == 1)
+    age = 40 + pd.factorize(train["subject"])[0] + train.index.isin([1, 30])
     with pytest.warns(ct.CotargetWarning, match="hardly ever varying within a subject: 'age'"):
         assert fit(train.assign(age=age)).features_ == FEATURES
 
 
-@pytest.mark.parametrize("name", ["score", "pirads", "reader 1"])
+@pytest.mark.parametrize("name", ["score", "pirads", "reader 1", "mitotic_index"])
 def test_a_readers_score_is_a_feature(name):
     table, rng = composed([(1, 1)], 40), np.random.default_rng(0)
     table[name] = np.where(
@@ -151,6 +152,13 @@ def test_rows_without_features_get_blanks_and_change_nothing(model, new):
     assert model.predict_joint(table, known=known).any_positive("b").iloc[0] == pytest.approx(1)
 
 
+@pytest.mark.filterwarnings("ignore:.*feature values are missing")
+def test_scikit_learns_score_counts_a_labelled_row_without_features(model, train):
+    table = train.assign(**train[FEATURES].mask(train.index.to_series() == 5, axis=0))
+    error = ct.score_model(model, table, "label").scores["error_rate"].item()
+    assert model.score(table, table["label"]) == pytest.approx(1 - error)
+
+
 def test_the_commands_pass_over_rows_without_features(run, model, train, new):
     for name, table in {"train": train, "new": new}.items():
         table.to_csv(f"{name}.csv", index=False)
@@ -169,7 +177,7 @@ def test_the_commands_pass_over_rows_without_features(run, model, train, new):
 
 
 def test_rows_pasted_twice_count_once(model, train, new):
-    twice = pd.concat([new, new.iloc[[1, 2]]], ignore_index=True).reset_index(names="row number")
+    twice = pd.concat([new, new.iloc[[1, 2]]], ignore_index=True).reset_index()
     with pytest.warns(ct.CotargetWarning, match="Counted once: rows 13, 14, the same as rows 1, 2"):
         joint = model.predict_joint(twice)
     assert_allclose(joint.probabilities, model.predict_proba(new)[[*range(13), 1, 2]])
@@ -187,7 +195,15 @@ def test_equal_rows_count_twice_if_they_are_coarse_or_named(model, new):
     rated = fit(ratings)
     assert rated.trained_.class_counts.sum() == len(ratings)
     assert rated.predict_joint(ratings.iloc[[0, 0]]).is_target.all()
-    assert model.predict_joint(new.iloc[[0, 0]].assign(lesion=["left", "right"])).is_target.all()
+    assert model.predict_joint(new.iloc[[0, 0]].assign(lesion=[1, 2])).is_target.all()
+    pasted = pd.concat([ratings.drop_duplicates().head(1).assign(f1=k) for k in [-2, -1, 0, 1] * 2])
+    with pytest.warns(ct.CotargetWarning, match="Counted once"):
+        assert (
+            fit(simulated(ct.Compound(0.5), 60).round(1), features=["f1", "f2"])
+            .predict_joint(pasted)
+            .is_target.sum()
+            == 4
+        )
 
 
 @pytest.mark.parametrize(("option", "column"), [("--prior", "E"), ("--known", "F")])

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...models.label_models import Discounted, label_model_for
+from ...models.label_models import AnyComposition, label_model_for
 from ...models.shrinkage import correlation_within_blocks, pooled_covariance
 from ...models.specification import Specification
 from ...models.students import Students
@@ -51,7 +51,7 @@ class Fitter:
     def learned(self, label_prior: str) -> Learned | None:
         if self.any_composition:
             whole = self.cohort.filled(self.cohort.class_means[self.cohort.labels])
-            return Learned(whole.class_rates, Discounted(correlation_within_blocks(whole)))
+            return Learned(whole.class_rates, AnyComposition(correlation_within_blocks(whole)))
         if label_prior == "rates":
             return None
         kind = label_model_for(label_prior, self.cohort)
