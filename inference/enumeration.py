@@ -1,4 +1,7 @@
-"""Exact configuration probabilities: eq. 20, with densities averaged over the posterior."""
+"""Exact configuration probabilities, as `paper.configuration_probabilities` gives them.
+
+Densities are averaged over the posterior's nodes (eq. 15 and 16), and then normalised (eq. 20).
+"""
 
 from collections.abc import Iterable
 from typing import NamedTuple

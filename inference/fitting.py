@@ -116,7 +116,7 @@ def _nuts() -> ModuleType:
 
 
 def _at_best_point(form: ClosedForm, sampling: Sampling) -> Fit:
-    """Empirical Bayes (eq. 19): the prior sets only the range that is searched."""
+    """Empirical Bayes (eq. 19, `paper.empirical_rho`): the prior sets only the range searched."""
     parameters = form.parameters
     point = maximise(lambda at: form.log_evidence(parameters.values(at)), parameters.centre)
     require_positive_definite(form, point[None])

@@ -56,7 +56,10 @@ class Loss:
         return Loss(matrix, _missing_all(positive_number(classes, positive, "miss_all"), miss_all))
 
     def best_by_target(self, marginals: Array) -> Array:
-        """Minimum risk under the matrix alone: each target is decided from its own marginal."""
+        """Eq. 21 under the matrix alone: each target is decided from its own marginal.
+
+        Under eq. 22 this equals `paper.decide`, which searches all configurations.
+        """
         risks = marginals @ self.matrix
         # Where decisions cost the same, as the negative classes do under alpha, take the likeliest.
         tied = risks <= risks.min(-1, keepdims=True) + 1e-14 * np.abs(self.matrix).max()

@@ -1,4 +1,7 @@
-"""The paper's density of a new subject: in closed form, or at draws of mu and Sigma."""
+"""The paper's density of a new subject: in closed form, or at draws of mu and Sigma.
+
+The first is `paper.log_predictive`, less the training data's evidence, for all subsets at once.
+"""
 
 from abc import abstractmethod
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""What is exact given the kernel's parameters: the evidence, and the posterior of mu and Sigma."""
+"""What is exact given the kernel's parameters: the evidence, and the posterior of mu and Sigma.
+
+These are `paper.log_evidence` and `paper.draw_mu_and_sigma`, for many values at once.
+"""
 
 import math
 from collections.abc import Callable

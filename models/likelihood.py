@@ -1,4 +1,4 @@
-"""The Kronecker-separable likelihood (eq. 6), given mu and Sigma."""
+"""The Kronecker-separable likelihood (eq. 6) given mu and Sigma: `paper.log_likelihood`, fast."""
 
 import math
 

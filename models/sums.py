@@ -1,7 +1,7 @@
 """The sums through which the data enter every density, given the kernel's parameters.
 
 With Z = [1, features - class mean] for a block, they are Z' Psi^-1 Z and log|Psi|, added over the
-blocks of an owner: a class, or a class within one subject.
+blocks of an owner: a class, or a class within one subject. They hold `paper.weighted_sums`.
 """
 
 from types import ModuleType
