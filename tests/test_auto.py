@@ -64,7 +64,7 @@ def test_known_labels_and_priors_follow_bayes_rule(model, gaps):
         expected = plain * [factor(labels) for labels in plain.index]
         joint = model.predict_joint(rows, **options)
         gap = dense.largest_gap(dense.as_dict(joint, "s1"), (expected / expected.sum()).to_dict())
-        assert gap < 1e-9 + 4 * joint.error.max()
+        assert gap < 1e-9 + 4 * min(joint.error.max(), 0.005)
 
 
 @pytest.mark.parametrize(

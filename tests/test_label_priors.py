@@ -54,6 +54,7 @@ def test_the_papers_model_takes_a_learned_prior(kind, monkeypatch):
     monkeypatch.setattr(predictive, "MOST_CONFIGURATIONS", 1)
     sampled = model.predict_joint(new, effort=0.2)
     assert_allclose(sampled.probabilities, exact.probabilities, atol=5 * sampled.error.max())
+    assert sampled.error.max() < 0.015
 
 
 @pytest.mark.parametrize("kind", TRUTHS)

@@ -34,8 +34,10 @@ def test_effects_are_recovered_under_shrinkage_from_a_table_with_gaps():
     options = {"effects": "both", "covariance_prior": "shrunk"}
     model = fit(table, "independent", "nuts", **options)
     assert_recovers(model, mu=MU, Sigma=SIGMA, subject_covariance=T)
-    posterior = model.idata_["posterior"]
-    assert (abs(posterior["class_covariance"].mean(("chain", "draw")) - B) < 0.35).all()
+    draws = model.idata_["posterior"]["class_covariance"]
+    mean, sd = draws.mean(("chain", "draw")), draws.std(("chain", "draw"))
+    assert (abs(mean - B) < 3 * sd).all()
+    assert sd.max() < 0.3 * B.max()
 
     new = with_effects(drawn(ct.Independent(), 5, seed=1), T, B, seed=1)
     estimate = fit(table, "independent", "empirical", **options)

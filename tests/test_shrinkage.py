@@ -32,12 +32,17 @@ def test_configurations_equal_a_dense_matrix_t(train, new):
     assert dense.largest_gap(dense.as_dict(model.predict_joint(rows), "s2-000"), expected) < 1e-10
 
 
-@pytest.mark.parametrize("truth", [10, 100])
-def test_the_strength_follows_how_much_the_covariances_differ(truth):
-    sigma = stats.invwishart(truth + 4, truth * np.eye(5)).rvs(10, random_state=0)
-    table = ct.simulate(np.zeros((10, 5)), sigma, np.ones((150, 10), int), "independent", seed=0)
-    # Held-out labels settle it only roughly; its prior has a spread of 1.5 in the logarithm.
-    assert abs(np.log(strength(table) / truth)) < 1.5
+def test_the_strength_follows_how_much_the_covariances_differ():
+    found = {}
+    for truth in (10, 100):
+        sigma = stats.invwishart(truth + 4, truth * np.eye(5)).rvs(10, random_state=0)
+        counts = np.ones((150, 10), int)
+        found[truth] = strength(
+            ct.simulate(np.zeros((10, 5)), sigma, counts, "independent", seed=0)
+        )
+        # Held-out labels settle it only roughly; its prior has a spread of 1.5 in the logarithm.
+        assert abs(np.log(found[truth] / truth)) < 1.5
+    assert found[100] > 3 * found[10]
 
 
 def test_equal_covariances_get_far_more_than_the_priors_six_targets():

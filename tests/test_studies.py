@@ -91,9 +91,9 @@ def test_the_joint_model_gains_only_where_targets_are_correlated():
 
 
 def test_the_true_kernel_beats_the_misspecified_one():
-    result = study("misspecification", replicates=10, delta=0, correlation=0.6)
+    result = study("misspecification", replicates=40, delta=0, correlation=0.6)
     cost = result.sel(classifier="compound - exponential", measure="error_rate")
-    assert cost["estimate"] > cost["mc_error"]
+    assert cost["estimate"] > 3 * cost["mc_error"]
 
 
 def test_a_replicate_depends_on_the_seed_and_not_on_its_company():
