@@ -7,7 +7,7 @@ import pandas as pd
 from .arrays import Array
 from .columns import Columns, Names, default_axes, find, fold, select, to_floats
 from .default_features import codes_labels, default_features, gives_labels, is_r_row_number
-from .errors import InputError, listing
+from .errors import InputError, is_in_fold, listing
 from .labels import Series, number_subjects
 
 
@@ -39,7 +39,8 @@ def choose_columns(
         chosen = [name for name in select(names, features, "a feature") if name not in unwanted]
     if not chosen:
         raise InputError("No column is left to be a feature. Name some (features=, --features).")
-    _refuse_coded_labels(table, chosen, labels, nearly=features is None)
+    # A fold can lack the exceptions by which the whole table passed.
+    _refuse_coded_labels(table, chosen, labels, nearly=features is None and not is_in_fold())
     return Columns(subject, tuple(chosen), select(chosen, log, "a feature to take logs of"), axes)
 
 

@@ -22,6 +22,7 @@ _TARGET_NUMBER_NAME = re.compile(
 # A column nearly follows from a grouping if it has under this share of the exceptions that an
 # unrelated one would have: a birthday between two visits, or a slip of the hand.
 FEW_EXCEPTIONS = 0.05
+MOST_GRADES = 10  # a column with more values is a measurement, even if it is 0 in just one class
 
 _NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
 
@@ -63,15 +64,15 @@ def describes_subjects(values: Array, subjects: Array, *, nearly: bool = False) 
 def codes_labels(values: Array, labels: Array, *, nearly: bool) -> bool:
     """Whether a column has one value in each class, and so tells the classes, or some, apart.
 
-    It `nearly` does with a few exceptions, or if one value marks one class, as a grade of 0 does.
+    It `nearly` does with a few exceptions, or if it is a grade of which one value marks one class.
     """
     exceptions, by_chance = _exceptions(values, labels)
     if by_chance > 0 and exceptions <= nearly * FEW_EXCEPTIONS * by_chance:
         return True
     values, labels = values[~np.isnan(values)], labels[~np.isnan(values)]
-    if not (nearly and len(values)):
-        return False
     found, counts = np.unique_counts(values)
+    if not (nearly and 0 < len(found) <= MOST_GRADES):
+        return False
     for c, count in enumerate(np.bincount(labels)):
         least = min(count, len(values) - count)
         for value in found[abs(counts - count) <= FEW_EXCEPTIONS * least] if least >= 5 else ():

@@ -224,3 +224,8 @@ def test_a_formula_that_was_never_calculated_is_not_passed_over_in_silence(run, 
     new.assign(prior=["=0.5/2"] + [0.3] * 12).to_excel("new.xlsx", index=False)
     said = run("predict", "model.nc", "new.xlsx", "--positive", "b", "--prior", "prior").stderr
     assert "Column 'prior' has no prior in row 2," in said
+
+
+def test_a_measurement_that_is_zero_in_one_class_is_a_feature(train):
+    table = train.assign(uptake=(train["label"] == "b") * train["x"])
+    assert "uptake" in ct.Cohort.from_table(table).columns.features
