@@ -17,11 +17,13 @@ from ..data.targets import Targets
 from ..data.wild_cells import wild_cells
 from ..models.shrinkage import pooled_covariance
 from ..models.students import Students, invert_triangular
+from .threads import in_threads
 
 LEAST_LIMIT = 3.5  # passed by a few in 10,000 normal targets
 FAR_IN_TRAINING = 0.005  # the limit rises until at most this share of held-out targets passes it
 MOST_TARGETS = 5000
 FOLDS = 4
+TARGETS_AT_ONCE = 1 << 15
 STRENGTH = 10  # with one more for each feature: what a covariance's prior counts for
 
 
@@ -63,19 +65,35 @@ class OutlierTest:
 
     def costs(self, targets: Targets) -> Array:
         """(targets,): each one's cheapest explanation, or any that is within the limit."""
-        scores, log_chances = self._alone(targets.features)
+        order = np.argsort(targets.subjects, kind="stable")
+        subjects, costs = targets.subjects[order], np.empty(len(order))
+        cuts = np.unique(np.searchsorted(subjects, subjects[::TARGETS_AT_ONCE]))[1:]
+        runs = np.split(order, cuts)
+
+        def work(rows: Array) -> Array:
+            return self._costs(
+                targets.features[rows], targets.subjects[rows] - targets.subjects[rows[0]]
+            )
+
+        costs[order] = np.concatenate(list(in_threads(work, runs)))
+        return costs
+
+    def _costs(self, features: Array, subjects: Array) -> Array:
+        scores, log_chances = self._alone(features)
         squares = scores.clip(0) ** 2
         costs = squares.min(1)
         # One that is far on its own, or has gaps, neither judges its neighbours nor is judged.
-        rows = np.flatnonzero((costs <= self.limit**2) & ~targets.missing.any(1))
+        rows = np.flatnonzero((costs <= self.limit**2) & ~np.isnan(features).any(1))
         if self.differences is not None and len(rows):
-            pairs = _Pairs(self, targets.features[rows], squares[rows], log_chances[rows])
-            costs[rows] = pairs.cheapest(targets.subjects[rows])
+            pairs = _Pairs(self, features[rows], squares[rows], log_chances[rows])
+            costs[rows] = pairs.cheapest(subjects[rows])
         return np.asarray(np.sqrt(costs))
 
     def _alone(self, features: Array) -> tuple[Array, Array]:
         """(targets, classes): normal scores of the distances, and log probabilities."""
-        (squares, log_dets), dof = self.classes.squares(features), self.classes.dof
+        # By column, as NumPy is slow to reduce over a few classes that lie side by side.
+        squares, log_dets = map(np.asfortranarray, self.classes.squares(features))
+        dof = self.classes.dof
         seen = (~np.isnan(features)).sum(1, keepdims=True).clip(1)
         logs = self.log_rates - (log_dets + (dof + seen) * np.log1p(squares / dof)) / 2
         return _normal_scores(squares, seen, dof), logs - log_sum_exp(logs)[:, None]
