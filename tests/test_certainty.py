@@ -19,7 +19,7 @@ def test_the_papers_model_says_when_it_is_overconfident():
     held_out = ct.cross_validate(model, table, "label").probabilities.clip(1e-9)
     odds = np.log(held_out["suspicious"] / held_out["benign"]).to_frame()
     weights = 1 / table.groupby("subject")["label"].transform("size")
-    regression = LogisticRegression(C=1e6, fit_intercept=False)
+    regression = LogisticRegression(fit_intercept=False)
     slope = regression.fit(odds, table["label"], weights).coef_.item()
     stated = float(str(said[0].message).partition("slope is ")[2][:4])
     assert stated == pytest.approx(slope, abs=0.03)

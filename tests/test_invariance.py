@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from tables import fit
 
 import cotarget as ct
+from cotarget.data.columns import is_unmeasured
 
 TRAIN, NEW = (ct.read_table(REFERENCE / f"{name}.csv") for name in ("train", "new"))
 MODELS = {
@@ -22,7 +23,9 @@ MODELS = {
 }
 every_model = pytest.mark.parametrize("name", MODELS)
 few = settings(max_examples=4)
-names = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=6)
+names = st.text(st.characters(categories=["L", "N", "P"]), min_size=1, max_size=6).filter(
+    lambda name: not is_unmeasured(pd.Index([name]))[0]  # NA and the like name nothing
+)
 
 
 def predict(name, train=TRAIN, new=NEW):

@@ -30,7 +30,7 @@ def assert_recovers(model, **truths):
 
 
 def test_effects_are_recovered_under_shrinkage_from_a_table_with_gaps():
-    table = with_gaps(with_effects(drawn(ct.Independent(), 150), T, B), 0.1)
+    table = with_gaps(with_effects(drawn(ct.Independent(), 300), T, B), 0.1)
     options = {"effects": "both", "covariance_prior": "shrunk"}
     model = fit(table, "independent", "nuts", **options)
     assert_recovers(model, mu=MU, Sigma=SIGMA, subject_covariance=T)
