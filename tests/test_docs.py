@@ -8,6 +8,7 @@ import re
 import runpy
 from pathlib import Path
 
+import pymc  # noqa: F401  It keeps the stderr of its import, which must outlive any one test.
 import pytest
 
 ROOT = Path(__file__).parents[1]
