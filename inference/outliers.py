@@ -141,6 +141,8 @@ class _Pairs:
             np.maximum.at(surest[0], subjects, own)
             is_surest = own == surest[0, subjects]
             np.maximum.at(surest[1], subjects[~is_surest], own[~is_surest])
+            tied = np.bincount(subjects, is_surest) > 1  # then each has the other beside it
+            surest[1, tied] = surest[0, tied]
             result[:, c] = surest[is_surest.astype(int), subjects]
         return np.asarray(-2 * np.log1p(-np.minimum(result, 1 - 1e-15)))
 

@@ -60,6 +60,15 @@ def test_a_target_that_is_wild_only_beside_its_neighbours(shared):
         assert not each.predict_joint(rows.head(1)).far.any()
 
 
+def test_classmates_count_where_all_are_equally_sure_of_their_class():
+    table = composed([(3, 1), (2, 2), (1, 3)], 150, (0, 0.97))
+    table.loc[table["label"] == "tumor", "f2"] += 30  # so that probabilities round to 1
+    noise = 0.1 * np.random.default_rng(0).standard_normal((4, 3))
+    values = noise + np.array([[1.5, 0, 0], [-1.5, 0, 0], [-1.5, 0, 0], [1.6, 31.6, 1.6]])
+    rows = pd.DataFrame(values, columns=["f1", "f2", "f3"]).assign(subject="new")
+    assert fit(table).predict_joint(rows).far.tolist() == [True, False, False, False]
+
+
 @pytest.mark.parametrize(("subjects", "m"), [(15, 3), (200, 3), (30, 40)])
 @pytest.mark.filterwarnings("ignore:Wild values", "ignore:This model is overconfident")
 def test_ordinary_targets_are_seldom_flagged(subjects, m):
