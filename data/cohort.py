@@ -105,6 +105,10 @@ class Cohort(Targets):
             return self
         return replace(self, features=np.where(self.missing, values, self.features))
 
+    def filled_by_class(self) -> "Cohort":
+        """With its class's mean in place of each missing value."""
+        return self.filled(self.class_means[self.labels])
+
     @property
     def n_classes(self) -> int:
         return len(self.classes)

@@ -1,7 +1,7 @@
 """Which columns of a table play which part, and their values as checked numbers."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
@@ -97,7 +97,7 @@ def select(available: Sequence[str], patterns: Names, purpose: str) -> tuple[str
     return tuple(dict.fromkeys(chosen))
 
 
-def as_list(names: Names) -> list[str]:
+def as_list(names: Iterable[Any] | None) -> list[Any]:
     if isinstance(names, bool):
         raise InputError(f"Expected names of columns, or '*' for all of them, not {names}.")
     return [] if names is None else [names] if isinstance(names, str) else list(names)

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Array
-from .columns import cell, find, fold, is_blank, is_unmeasured
+from .columns import as_list, cell, find, fold, is_blank, is_unmeasured
 from .errors import InputError, listing, row_listing, warn
 
 Series: TypeAlias = "pd.Series[Any]"
@@ -66,7 +66,7 @@ def number_classes(
 ) -> tuple[Array, Index]:
     """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
     codes, found, alike = _factorize(labels)
-    unusable = is_unmeasured(found) & ~found.isin(_as_list(listed))
+    unusable = is_unmeasured(found) & ~found.isin(as_list(listed))
     require_filled(table, labels, np.append(unusable, True)[codes], "label")
     counts = dict(zip(found, np.bincount(codes), strict=True))
 
@@ -75,7 +75,7 @@ def number_classes(
 
     classes = found
     if listed is not None:
-        classes = found[list({class_number(found, name): None for name in _as_list(listed)})]
+        classes = found[list({class_number(found, name): None for name in as_list(listed)})]
         if len(dropped := found[~found.isin(classes)]):
             warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
     elif alike.any():
@@ -99,12 +99,8 @@ def number_classes(
 def is_unlabelled(labels: Series, classes: "Sequence[Hashable] | Index | None") -> Array:
     """Blank, or NA and the like unless that is one of the `classes`."""
     codes, found = pd.factorize(labels)
-    blank = is_blank(found) & ~found.isin(_as_list(classes))
+    blank = is_blank(found) & ~found.isin(as_list(classes))
     return np.asarray(np.append(blank, True)[codes])
-
-
-def _as_list(classes: "Sequence[Hashable] | Index | None") -> list[Hashable]:
-    return [] if classes is None else [classes] if isinstance(classes, str) else list(classes)
 
 
 def require_filled(table: pd.DataFrame, cells: Series, blank: Array, what: str) -> None:

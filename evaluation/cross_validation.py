@@ -110,10 +110,10 @@ def cross_validate(
     first.cohort.tell_missing(
         "The models integrate them out; LDA, QDA and logistic regression get each feature's mean."
     )
-    for each in contenders.values():
-        if each.steps.front is None:  # a `Reduce` has named those of the table itself
-            cohort = each.cohort
-            tell_wild_cells(cohort.features, cohort.labels, cohort.columns, cohort.index)
+    # Once for each choice of columns. A `Reduce` has named those of the table itself.
+    direct = {c.cohort.columns: c.cohort for c in contenders.values() if c.steps.front is None}
+    for columns, cohort in direct.items():
+        tell_wild_cells(cohort.features, cohort.labels, columns, cohort.index)
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
     predicted = _predicted(trial, contenders, skip_failures=skip_failures)
     contenders = {name: contenders[name] for name in predicted}

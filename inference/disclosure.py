@@ -32,7 +32,7 @@ def with_lone_classes_moved(cohort: Cohort) -> Cohort:
     """Each by a random amount, as large as its mean's standard error."""
     if not len(lone := lone_classes(cohort)):
         return cohort
-    check_spread(filled := cohort.filled(cohort.class_means[cohort.labels]))
+    check_spread(filled := cohort.filled_by_class())
     # The model's own seed is saved, and would let a reader take the move back.
     secret = hashlib.sha256(np.sort(filled.features.astype(np.float32), None).tobytes()).digest()
     noise = np.random.default_rng(list(secret)).standard_normal(cohort.class_means.shape)

@@ -104,10 +104,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def score(self, X: pd.DataFrame, y: PerRow, sample_weight: Array | None = None) -> float:
         """The share that is classified rightly. A labelled row counts, even without features."""
         check_is_fitted(self)
-        right = self.trained_.predict(X, every_row=True).decide().to_numpy() == per_row(
-            X, y, "labels"
-        )
-        return float(np.average(right, weights=sample_weight))
+        decided = self.trained_.predict(X, every_row=True).decide().to_numpy()
+        return float(np.average(decided == per_row(X, y, "labels"), weights=sample_weight))
 
     def save(self, path: str | Path, log_likelihood: bool = False) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`.

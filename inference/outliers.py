@@ -113,9 +113,10 @@ class _Pairs:
         self.means = (test.classes.mean - origin) @ other
 
     def cheapest(self, subjects: Array) -> Array:
-        order, sizes = np.argsort(subjects, kind="stable"), np.bincount(subjects)
+        """`subjects` are in rising order."""
+        sizes = np.bincount(subjects)
         first, size = (np.cumsum(sizes) - sizes)[subjects], sizes[subjects]
-        place = np.argsort(order) - first
+        place = np.arange(len(subjects)) - first
         apart = self._without_classmates(subjects)
         costs = np.where(size > 1, np.inf, self.alone.min(1))
         pending, start, (k, m) = np.flatnonzero(size > 1), 1, self.means.shape
@@ -125,7 +126,7 @@ class _Pairs:
             for run in chunks(len(pending), cells_each=start * (k * k + m), budget=1 << 18):
                 own = pending[run, None]
                 turn = (steps - 1) % (size[own] - 1) + 1
-                others = order[first[own] + (place[own] + turn) % size[own]]
+                others = first[own] + (place[own] + turn) % size[own]
                 found = self._beside(own, others, apart[own]).min(1)
                 costs[own[:, 0]] = np.minimum(costs[own[:, 0]], found)
             start *= 2
@@ -178,7 +179,7 @@ def _normal_scores(squares: Array, m: Array | int, dof: Array) -> Array:
 
 def _estimate(cohort: Cohort) -> OutlierTest:
     whole, (k, m) = np.flatnonzero(~cohort.missing.any(1)), cohort.class_means.shape
-    cohort = cohort.filled(cohort.class_means[cohort.labels])
+    cohort = cohort.filled_by_class()
     pooled, strength, counts = pooled_covariance(cohort), STRENGTH + m, cohort.class_counts
     precision, dof = np.linalg.inv(pooled), counts - 1.0 + strength
     scale = cohort.class_covariances * (counts - 1)[:, None, None] + strength * pooled

@@ -43,9 +43,8 @@ class Kernel:
     def __init_subclass__(cls) -> None:
         cls.text_name = cls.__name__.lower()
         if cls.text_name in KERNELS and not KERNELS[cls.text_name].is_own():
-            cls.text_name = (
-                f"own_{cls.text_name}"  # a built-in kernel's name always means that kernel
-            )
+            # A built-in kernel's name always means that kernel.
+            cls.text_name = f"own_{cls.text_name}"
         KERNELS[cls.text_name] = cls
 
     @classmethod

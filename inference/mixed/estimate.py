@@ -75,7 +75,7 @@ class _Search:
         self.marginal = Marginal(cohort, specification.kernel)
         self.parameters = Parameters.of(specification.kernel, cohort)
         self.theta, self.weights = self.parameters.centre, np.ones(len(cohort.index))
-        self.tame = cohort.filled(cohort.class_means[cohort.labels])
+        self.tame = cohort.filled_by_class()
         check_spread(self.tame)
         self.strays, self.stray_rate = None, 0.0
         if specification.heavy_tails:

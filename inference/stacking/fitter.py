@@ -50,7 +50,7 @@ class Fitter:
 
     def learned(self, label_prior: str) -> Learned | None:
         if self.any_composition:
-            whole = self.cohort.filled(self.cohort.class_means[self.cohort.labels])
+            whole = self.cohort.filled_by_class()
             return Learned(whole.class_rates, AnyComposition(correlation_within_blocks(whole)))
         if label_prior == "rates":
             return None
@@ -95,7 +95,7 @@ class Fitter:
 
     def clusters(self) -> Alone:
         """For classes that are far from normal: as many clusters as their targets can support."""
-        cohort = self.cohort.filled(self.cohort.class_means[self.cohort.labels])
+        cohort = self.cohort.filled_by_class()
         unit, parts, shares = np.sqrt((cohort.centred**2).mean(0)), [], []
         for c, centre in enumerate(cohort.class_means):
             rows = cohort.centred[cohort.labels == c] / unit
