@@ -32,7 +32,7 @@ def measure(folder: Path) -> Iterator[Row]:
         for title, options in MODELS.items():
             model = ct.JointClassifier(log=log, method="empirical", random_state=0, **options)
             row[title] = ""
-            if arrays.columns.coords or not model.specification().needs_coords:
+            if arrays.encoding.coords or not model.specification().needs_coords:
                 probabilities = held_out(model, table, arrays.subjects % FOLDS, EFFORT)[0]
                 row[title] = f"{scores_of(arrays.labels, probabilities)[1]:.3f}"
         yield row

@@ -1,7 +1,9 @@
-"""Names for arrays, and the grouping of ragged rows into batches of equal size."""
+"""Work on arrays in parts: batches of equal size, chunks that fit in memory, and threads."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +12,13 @@ Array: TypeAlias = NDArray[Any]
 
 # A NumPy array or a PyTensor variable: formulas that serve both take their namespace as `xp`.
 Tensor: TypeAlias = Any
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+MOST_THREADS = 8
+
+_worker = threading.local()
 
 
 class Batch(NamedTuple):
@@ -45,3 +54,34 @@ def log_sum_exp(values: Array, axis: int = -1) -> Array:
     peak = np.maximum(values.max(axis, keepdims=True), -np.finfo(float).max)
     with np.errstate(divide="ignore"):
         return np.asarray(np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis))
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """As `map`, on several cores: NumPy and the compiled loops release Python's lock.
+
+    Within such work it stays on one thread, not to overrun cores and memory.
+    """
+    if len(items) < 2 or hasattr(_worker, "abandoned"):
+        yield from map(work, items)
+        return
+    from joblib import cpu_count
+    from threadpoolctl import threadpool_limits
+
+    abandoned = threading.Event()
+    count = min(cpu_count(), MOST_THREADS)
+    with (
+        threadpool_limits(1),
+        ThreadPoolExecutor(
+            count, initializer=setattr, initargs=(_worker, "abandoned", abandoned)
+        ) as pool,
+    ):
+        try:
+            yield from pool.map(work, items)
+        finally:
+            abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """For long work in a thread, which neither Ctrl-C nor an error elsewhere would reach."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise KeyboardInterrupt

@@ -1,17 +1,29 @@
-"""Whether a cohort can support a covariance for each class and a correlation between targets."""
+"""Whether a cohort can be fitted to, and which of its cells look like slips of the hand."""
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from .arrays import Array
 from .cohort import Cohort
-from .default_features import describes_subjects
-from .errors import InputError, listing, warn
+from .columns import Index
+from .encoding import Encoding, describes_subjects
+from .errors import InputError, is_in_fold, listing, row_listing, warn
 
 # Both are free of units: a standard deviation over a mean, and an eigenvalue of correlations.
 CONSTANT_BELOW = 1e-14
 COLLINEAR_BELOW = 1e-10
 
 SHRINK = "shrink the covariances together (covariance_prior='shrunk', --shrink)"
+
+MOST_WILD = 0.3  # of a column, on one side
+FEWEST_VALUES = 10
+MOST_COLUMNS_NAMED = 6
+
+# A wild cell lies beyond the normal quantile of this probability, and beyond a gap this many times
+# as wide as the whole way from the centre to the gap.
+RARER_THAN = 2e-5
+LEAST_GAP = 1.0
 
 
 def check_classes(cohort: Cohort, *, shrunk: bool = False) -> None:
@@ -39,7 +51,7 @@ def check_observed(cohort: Cohort, *, shrunk: bool) -> None:
     for c, label in enumerate(map(str, cohort.classes)):
         counts = (~cohort.missing[cohort.labels == c]).sum(0)
         if counts.min() < min(least, cohort.class_counts[c]):
-            name = cohort.columns.features[counts.argmin()]
+            name = cohort.encoding.features[counts.argmin()]
             raise InputError(
                 f"Feature {name!r} has {counts.min()} values in class {label!r}, and needs at "
                 f"least {least}. Leave it out (exclude=, --exclude)"
@@ -49,7 +61,7 @@ def check_observed(cohort: Cohort, *, shrunk: bool) -> None:
 
 def check_complete(cohort: Cohort) -> None:
     if not cohort.is_complete:
-        name = cohort.columns.features[cohort.missing.any(0).argmax()]
+        name = cohort.encoding.features[cohort.missing.any(0).argmax()]
         raise InputError(
             f"This needs whole rows, and {cohort.missing.any(1).sum()} have missing values, as in "
             f"{name!r}. JointClassifier integrates them out, and so does its pymc_model."
@@ -61,8 +73,9 @@ def check_spread(cohort: Cohort) -> None:
     check_complete(cohort)
     spread, size = np.sqrt((cohort.centred**2).mean(0)), np.abs(cohort.class_means).max(0)
     if (constant := spread <= CONSTANT_BELOW * size).any():
+        names = np.array(cohort.encoding.features)
         raise InputError(
-            f"Constant within every class: {listing(np.array(cohort.columns.features)[constant])}. "
+            f"Constant within every class: {listing(names[constant])}. "
             "Leave out what does not vary (exclude=, --exclude)."
         )
 
@@ -70,7 +83,7 @@ def check_spread(cohort: Cohort) -> None:
 def check_covariances(cohort: Cohort) -> None:
     """Every class must have a sample covariance of full rank."""
     check_complete(cohort)
-    names = np.array(cohort.columns.features)
+    names = np.array(cohort.encoding.features)
     for c, label in enumerate(map(str, cohort.classes)):
         if cohort.class_counts[c] <= len(names):
             raise InputError(
@@ -97,7 +110,7 @@ def check_covariances(cohort: Cohort) -> None:
 
 def check_variation_within_subjects(cohort: Cohort) -> None:
     """Values that repeat within subjects would be read as a correlation of 1."""
-    for name, values in zip(cohort.columns.features, cohort.features.T, strict=True):
+    for name, values in zip(cohort.encoding.features, cohort.features.T, strict=True):
         if describes_subjects(values, cohort.subjects):
             raise InputError(
                 f"Feature {name!r} never varies within a subject, which would drive the "
@@ -116,3 +129,87 @@ def check_variation_within_subjects(cohort: Cohort) -> None:
             f"first is row {cohort.index[repeated][0]}), which would drive the correlation "
             "between targets toward 1. Keep one row for each target."
         )
+
+
+def wild_cells(features: Array, classes: Array, columns: Encoding) -> Array:
+    """(targets, features). Skewed features have long tails, so a gap must set the cells apart."""
+    wild = np.zeros(features.shape, dtype=bool)
+    rarity = RARER_THAN / max(1, features.shape[1] / 5)  # or every wide table would have some
+    for f, name in enumerate(columns.features):
+        seen = ~np.isnan(features[:, f])
+        values, labels = features[seen, f], classes[seen]
+        if len(values) < FEWEST_VALUES:
+            continue
+        low, high = _beyond_a_gap(values, labels, rarity)
+        if name not in columns.log:
+            low |= _negative_codes(values)
+            if values[~low].min() >= 0 and (positive := values > 0).sum() >= FEWEST_VALUES:
+                low[positive], high[positive] = _wrong_sizes(
+                    values[positive], labels[positive], rarity
+                )
+        others = values[~(low | high)]
+        wild[seen, f] = (values < others.min()) | (values > others.max())
+    return wild
+
+
+def tell_wild_cells(features: Array, classes: Array, columns: Encoding, index: Index) -> None:
+    if is_in_fold():
+        return
+    wild, said = wild_cells(features, classes, columns), []
+    affected = np.flatnonzero(wild.any(0))
+    for f in affected[:MOST_COLUMNS_NAMED]:
+        name, values = columns.features[f], features[:, f]
+        values = np.exp(values) if name in columns.log else values
+        others, own = values[~wild[:, f]], values[wild[:, f]]
+        typed = ", ".join(list(dict.fromkeys(map("{:.6g}".format, own)))[:3])
+        said.append(
+            f"column {name!r}, {row_listing(index[wild[:, f]])} ({typed}, where the others "
+            f"span {np.nanmin(others):.4g} to {np.nanmax(others):.4g})"
+        )
+    if said:
+        more = len(affected) - len(said)
+        warn(
+            f"Wild values in {'; '.join(said)}{f'; and {more} more columns' if more else ''}. They "
+            "are used as they stand. Leave a missing value blank, and check the units."
+        )
+
+
+def _negative_codes(values: Array) -> Array:
+    """Such as -1 or -999 among measurements that are never negative, however widely they spread."""
+    negative = values < 0
+    codes, others = np.unique(values[negative]), np.unique(values[~negative])
+    few = 0 < len(codes) <= 2 and negative.mean() <= MOST_WILD and len(others) >= FEWEST_VALUES
+    # Among whole numbers from 0 up, -1 may be just one less.
+    are_codes = few and (codes % 1 == 0).all() and (codes.max() < -2 or (others % 1).any())
+    return np.asarray(negative & are_codes)
+
+
+def _wrong_sizes(values: Array, labels: Array, rarity: float) -> tuple[Array, Array]:
+    """Positive values are judged by their logarithms, in which a wrong unit is a shift."""
+    small, large = _beyond_a_gap(np.log(values), labels, rarity)
+    # The logarithm of a normal feature has a long lower tail, unless it stays well away from 0.
+    tenth, median = np.quantile(values[~small], [0.1, 0.5])
+    return small & ((tenth > 0.72 * median) | (values < values[~small].min() / 50)), large
+
+
+def _beyond_a_gap(values: Array, labels: Array, rarity: float) -> tuple[Array, Array]:
+    """Which values are too low, and which too high, for their class."""
+    residuals = np.zeros(len(values))
+    for c in np.flatnonzero(np.bincount(labels) >= 2):
+        own = values[labels == c]
+        # Of two values, the one that is nearer the other classes is the usual one.
+        residuals[labels == c] = own - np.median(own if len(own) > 2 else [*own, np.median(values)])
+    if not residuals.any():
+        return residuals < 0, residuals > 0
+    spread = 1.4826 * np.median(np.abs(residuals[residuals != 0]))
+    # The median absolute deviation is worth a little over a third of the values.
+    fence = spread * stdtrit(0.37 * np.count_nonzero(residuals) + 2, 1 - rarity)
+    return _too_high(-residuals, fence), _too_high(residuals, fence)
+
+
+def _too_high(residuals: Array, fence: float) -> Array:
+    if residuals.max() <= fence:
+        return residuals > fence
+    top = np.sort(residuals)[-int(MOST_WILD * len(residuals)) - 1 :]
+    apart = (top[1:] > fence) & (top[1:] > (1 + LEAST_GAP) * top[:-1])
+    return np.asarray(residuals >= top[1:][apart].min(initial=np.inf))

@@ -1,8 +1,7 @@
-"""Which columns of a table play which part, and their values as checked numbers."""
+"""A table's columns by name, and their cells as checked values: numbers, subject ids and labels."""
 
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, TypeAlias
 
@@ -12,13 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Array
-from .errors import InputError, listing
+from .errors import InputError, listing, row_listing, warn
 
 Names: TypeAlias = str | Sequence[str] | None
 Values: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
 
-COORDINATES = ("x", "y", "z")
-MOST_FEATURES = 500
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
 
 # What R, pandas, SAS and databases write for a missing value, in any column. The
@@ -27,33 +24,13 @@ NOT_AVAILABLE = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", ".")
 _BLANK = "|".join(map(re.escape, ("", *NOT_AVAILABLE)))
 SPREADSHEET_ERROR = r"#[A-Z][A-Z/0_]*[!?]|#N/A|#GETTING_DATA"
 
+Series: TypeAlias = "pd.Series[Any]"
+Index: TypeAlias = "pd.Index[Any]"
 
-@dataclass(frozen=True)
-class Columns:
-    """The columns that a model reads."""
+# A column's name, or one value for each row of a table.
+PerRow: TypeAlias = "str | Series | Array | Sequence[Any]"
 
-    subject: str
-    features: tuple[str, ...]
-    log: tuple[str, ...] = ()
-    coords: tuple[str, ...] = ()
-
-    @property
-    def titles(self) -> list[str]:
-        """The features as they are modelled."""
-        return [f"log {name}" if name in self.log else name for name in self.features]
-
-    def feature_values(self, table: pd.DataFrame) -> Array:
-        """NaN where a value is missing, or its formula failed."""
-        values = numbers(table, self.features, missing=is_unmeasured)
-        for name in self.log:
-            column = values[:, self.features.index(name)]
-            if (column <= 0).any():
-                raise InputError(
-                    f"{cell(table, name, column <= 0)} is {column[column <= 0][0]:g}, which has "
-                    f"no logarithm. Correct it, or leave {name!r} out of the logged features."
-                )
-            np.log(column, out=column)
-        return values
+MOST_CLASSES = 100
 
 
 def find(table: pd.DataFrame, name: Hashable) -> Any:
@@ -69,11 +46,6 @@ def find(table: pd.DataFrame, name: Hashable) -> Any:
     if len(matches) > 1:
         raise InputError(f"Several columns could be {str(name)!r}: {listing(matches)}. Rename one.")
     return matches[0]
-
-
-def default_axes(names: Sequence[str]) -> list[str]:
-    """Those of x, y and z that are among the names."""
-    return [name for axis in COORDINATES for name in names if fold(name) == axis]
 
 
 def fold(name: object) -> str:
@@ -107,21 +79,30 @@ def numbers(
     table: pd.DataFrame,
     names: Sequence[str],
     *,
-    missing: "Callable[[pd.Series[Any]], Array] | None" = None,
+    missing: Callable[[Series], Array] | None = None,
 ) -> Array:
     """The named columns as finite floats (rows, columns); NaN in cells that may be `missing`."""
     values = np.empty((len(table), len(names)), order="F")
-    for column, name in zip(values.T, names, strict=True):
-        cells = table[find(table, name)]
-        column[:] = to_floats(cells)
-        bad = ~(np.abs(column) <= LARGEST_VALUE)
-        if missing is not None and bad.any():
-            bad[bad] = ~missing(cells[bad])
+    if not names:
+        return values
+    cells = table[[find(table, name) for name in names]]
+    is_numeric = np.array([dtype.kind in "fiub" for dtype in cells.dtypes])
+    if is_numeric.all():  # in one piece, as a radiomics table has thousands of columns
+        values[:] = cells.to_numpy(dtype=float, na_value=np.nan)
+    else:
+        values.T[:] = [to_floats(column) for _, column in cells.items()]
+    unusable = ~(np.abs(values) <= LARGEST_VALUE)
+    if missing is not None:
+        unusable &= ~(is_numeric & np.isnan(values))
+    for j in np.flatnonzero(unusable.any(0)).tolist():
+        column, bad = cells[cells.columns[j]], unusable[:, j]
+        if missing is not None:
+            bad[bad] = ~missing(column[bad])
         if bad.any():
-            first = cells.iloc[[int(bad.argmax())]]
+            first = column.iloc[[int(bad.argmax())]]
             holds = "is blank" if is_blank(first)[0] else f"holds {str(first.iloc[0])!r}"
             raise InputError(
-                f"{cell(table, name, bad)} {holds}, where a finite number is needed. "
+                f"{cell(table, names[j], bad)} {holds}, where a finite number is needed. "
                 f"Correct it, {'leave it blank, ' * bool(missing)}remove the row, or leave the "
                 "column out."
             )
@@ -154,9 +135,137 @@ def cell(table: pd.DataFrame, name: Hashable, wrong: Array) -> str:
     return f"Column {str(name)!r}, row {table.index[int(wrong.argmax())]}{more},"
 
 
-def to_floats(cells: "pd.Series[Any]") -> Array:
+def to_floats(cells: Series) -> Array:
     if cells.dtype.kind in "mM":
         return np.full(len(cells), np.nan)
     if cells.dtype.kind not in "fiub":
         cells = pd.to_numeric(cells.astype(object), errors="coerce")
     return cells.to_numpy(dtype=float, na_value=np.nan)
+
+
+def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
+    """One value for each row of `table`, under the table's index."""
+    if isinstance(values, str):
+        column: Series = table[find(table, values)]
+        return column
+    if np.ndim(values) != 1 or len(values) != len(table):
+        raise InputError(
+            f"The {what} must be one value for each of the {len(table)} rows, "
+            f"not of shape {np.shape(values)}."
+        )
+    if not isinstance(values, pd.Series):
+        return pd.Series(values, index=table.index, name=what)
+    index = values.index
+    if not index.equals(table.index) and index.isin(table.index).all():
+        raise InputError(
+            f"The {what} have the table's index in another order, so it is unclear which row "
+            "each belongs to. Reorder them with .loc[table.index], or pass .to_numpy()."
+        )
+    return pd.Series(values.array, table.index, name=what if values.name is None else values.name)
+
+
+def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:
+    """Number the subjects in order of first appearance."""
+    cells = table[find(table, column)]
+    codes, ids, alike = _factorize(cells)
+    # A failed formula, like NA, would join strangers into one subject.
+    require_filled(table, cells, np.append(is_unmeasured(ids), True)[codes], "subject")
+    if ids.dtype.kind == "f" and (ids.to_numpy() % 1 != 0).any():
+        raise InputError(
+            f"The subject ids in {column!r} were read as decimals, which makes 1.1 and 1.10 one "
+            f"subject. Read them as text: read_table(path, subject={column!r})."
+        )
+    if alike.any():
+        warn(
+            "These subject ids differ only by letter case or spaces, and are taken as different "
+            f"subjects: {listing(sorted(ids[alike], key=fold))}."
+        )
+    return codes, ids.rename(column)
+
+
+def number_classes(
+    table: pd.DataFrame, labels: Series, listed: Sequence[Hashable] | None
+) -> tuple[Array, Index]:
+    """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
+    codes, found, alike = _factorize(labels)
+    unusable = is_unmeasured(found) & ~found.isin(as_list(listed))
+    require_filled(table, labels, np.append(unusable, True)[codes], "label")
+    counts = dict(zip(found, np.bincount(codes), strict=True))
+
+    def counted(names: Index) -> str:
+        return ", ".join(f"{str(name)!r} ({counts[name]} rows)" for name in names[:8])
+
+    classes = found
+    if listed is not None:
+        classes = found[list({class_number(found, name): None for name in as_list(listed)})]
+        if len(dropped := found[~found.isin(classes)]):
+            warn(f"Left out the rows of classes that were not listed: {counted(dropped)}.")
+    elif alike.any():
+        raise InputError(
+            f"Some labels differ only by letter case or spaces: {counted(found[alike])}. Spell "
+            "them alike or, if they are different classes, list the classes (classes=, --classes)."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise InputError(
+            f"There are {len(classes)} classes, and the limit is {MOST_CLASSES}. "
+            f"Is {str(labels.name)!r} the column of labels?"
+        )
+    if len({isinstance(name, str) for name in classes}) > 1:
+        raise InputError(
+            f"The labels mix text and numbers: {listing(classes)}. Make them all text."
+        )
+    classes = classes.sort_values()
+    return classes.get_indexer(found)[codes], classes
+
+
+def is_unlabelled(labels: Series, classes: "Sequence[Hashable] | Index | None") -> Array:
+    """Blank, or NA and the like unless that is one of the `classes`."""
+    codes, found = pd.factorize(labels)
+    blank = is_blank(found) & ~found.isin(as_list(classes))
+    return np.asarray(np.append(blank, True)[codes])
+
+
+def require_filled(table: pd.DataFrame, cells: Series, blank: Array, what: str) -> None:
+    if not blank.any():
+        return
+    typed = cells[blank].dropna().astype(str).str.strip()
+    marker = next((f", only {text!r}" for text in typed if text), "")
+    remedy = f"Fill in or remove {row_listing(table.index[blank])}."
+    if marker and what == "label":
+        remedy += " If it is a class, list the classes (classes=, --classes)."
+    raise InputError(f"{cell(table, cells.name, blank)} has no {what}{marker}. {remedy}")
+
+
+def class_number(classes: Index, name: object) -> int:
+    """The position of a class, given by its label or by that label as text."""
+    whole = isinstance(name, float) and name.is_integer()  # as blanks make of a column of 0 and 1
+    spellings = {str(name).strip(), f"{name:.0f}" if whole else ""}
+    for number, label in enumerate(classes):
+        if label == name or str(label) in spellings:
+            return number
+    raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
+
+
+def _factorize(cells: Series) -> tuple[Array, Index, Array]:
+    """Codes, the distinct values, and which of those differ from another only by case or spaces."""
+    codes, uniques = pd.factorize(cells)
+    if isinstance(uniques, pd.CategoricalIndex):
+        uniques = uniques.astype(uniques.categories.dtype)
+    alike = np.zeros(len(uniques), dtype=bool)
+    if uniques.dtype.kind == "O":
+        folded = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(uniques.astype(str))))
+        if pc.count_distinct(folded).as_py() < len(folded):
+            alike = folded.to_pandas().duplicated(keep=False).to_numpy()
+    return codes, uniques, alike
+
+
+def require_table(table: object) -> None:
+    if not isinstance(table, pd.DataFrame):
+        raise InputError(
+            f"Expected a pandas DataFrame with a column of subjects, not {type(table).__name__}. "
+            "Read a file with read_table; in a Pipeline, use set_output(transform='pandas')."
+        )
+    if table.columns.nlevels > 1:
+        raise InputError("The table's columns have several levels. Give each one a single name.")
+    if not len(table):
+        raise InputError("The table has no rows.")

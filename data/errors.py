@@ -1,10 +1,13 @@
-"""How cotarget tells its user that something is wrong."""
+"""What cotarget tells its user while it works: errors, warnings and progress."""
 
+import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+Item = TypeVar("Item")
 
 
 class InputError(ValueError):
@@ -61,3 +64,12 @@ def row_listing(rows: Iterable[object], most: int = 8) -> str:
     names = list(map(str, rows))
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return f"row{'s' * (len(names) > 1)} {', '.join(names[:most])}{more}"
+
+
+def progress(items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
+    """A bar on a terminal, and silence in a pipe."""
+    if not sys.stderr.isatty():
+        return items
+    from tqdm import tqdm
+
+    return tqdm(items, desc=doing, total=total, delay=1.0, leave=False)

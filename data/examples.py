@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from .errors import InputError, listing
-from .reading import read_table
+from .files.reading import read_table
 
 EXAMPLES = ("lidc_nodules", "liver_simulated")
 

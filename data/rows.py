@@ -9,19 +9,19 @@ import pandas as pd
 from scipy.special import gammainc
 
 from .arrays import Array
-from .choosing_columns import label_columns
-from .columns import Columns, find, is_unmeasured
-from .default_features import is_written_row_number
-from .errors import InputError, row_listing, warn
-from .labels import (
+from .columns import (
     PerRow,
     Series,
     class_number,
+    find,
     is_unlabelled,
+    is_unmeasured,
     number_classes,
     per_row,
     require_filled,
 )
+from .encoding import Encoding, is_written_row_number, label_columns
+from .errors import InputError, row_listing, warn
 
 # Equal rows are copies if their subject would have so many less often than this by chance.
 LEAST_CHANCE = 1e-3
@@ -30,7 +30,7 @@ MOST_ROWS_FOR_TIES = 5000
 
 class TrainingRows(NamedTuple):
     kept: Array  # (rows,): whether each is a target of a listed class
-    columns: Columns
+    encoding: Encoding
     features: Array  # of the kept rows
 
 
@@ -62,7 +62,7 @@ def training_rows(
     table: pd.DataFrame,
     labels: Series,
     classes: Sequence[Hashable] | None,
-    choose_columns: Callable[[pd.DataFrame, Series], Columns],
+    fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
 ) -> TrainingRows:
     """A row with a label is a target, even without features. A row with neither is none."""
     unlabelled = is_unlabelled(labels, classes)
@@ -70,20 +70,20 @@ def training_rows(
         require_filled(table, labels, unlabelled, "label")
     kept = ~unlabelled
     kept[kept] = number_classes(_only(table, kept), labels[kept], classes)[0] >= 0
-    columns = choose_columns(_only(table, kept), labels[kept])
+    encoding = fit_encoding(_only(table, kept), labels[kept])
     if unlabelled.any():
-        cells = (table[find(table, name)][unlabelled] for name in columns.features)
+        cells = (table[find(table, name)][unlabelled] for name in encoding.features)
         measured = unlabelled.copy()
-        if columns.features:
+        if encoding.features:
             measured[unlabelled] = ~np.all([is_unmeasured(each) for each in cells], axis=0)
         if classes is None:
             require_filled(table, labels, measured, "label")
         warn(f"Left out, for want of a label: {row_listing(table.index[unlabelled])}.")
     rows = _only(table, kept)
-    features = columns.feature_values(rows)
-    first = first_copies(rows, columns.subject, features, pd.factorize(labels[kept])[0][:, None])
+    features = encoding.feature_values(rows)
+    first = first_copies(rows, encoding.subject, features, pd.factorize(labels[kept])[0][:, None])
     kept[kept] = is_first = first == np.arange(len(first))
-    return TrainingRows(kept, columns, features if is_first.all() else features[is_first])
+    return TrainingRows(kept, encoding, features if is_first.all() else features[is_first])
 
 
 def first_copies(

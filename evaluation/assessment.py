@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
+from ..data.columns import Index, Series, class_number
 from ..data.errors import InputError, listing
-from ..data.labels import Index, Series, class_number
 from ..inference.joint import JointPrediction
 from ..inference.losses import Loss, positive_number
 from .predicted import Predicted

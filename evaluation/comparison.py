@@ -130,7 +130,7 @@ def _check(models: Mapping[str, JointClassifier]) -> None:
 
 
 def _difference(a: JointClassifier, b: JointClassifier) -> str | None:
-    ours, theirs = a.trained_.columns, b.trained_.columns
+    ours, theirs = a.trained_.encoding, b.trained_.encoding
     if features := set(ours.features) ^ set(theirs.features):
         return f"features (only one has {listing(sorted(features))})"
     if logged := set(ours.log) ^ set(theirs.log):

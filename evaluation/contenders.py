@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.choosing_columns import choose_columns
 from ..data.cohort import Cohort
-from ..data.columns import Columns
+from ..data.columns import PerRow, Series
+from ..data.encoding import Encoding
 from ..data.errors import InputError
-from ..data.labels import PerRow, Series
 from ..inference.auto import AutoClassifier
 from ..inference.classifier import JointClassifier
 from ..models.kernels import Circular, Compound, Exponential, Kernel
@@ -59,12 +58,12 @@ class Steps:
         classes = getattr(self.model, "classes", None)
         return labelled_rows(X, y, groups, self.model.subject, classes, self._columns)
 
-    def _columns(self, X: pd.DataFrame, y: Series) -> Columns:
+    def _columns(self, X: pd.DataFrame, y: Series) -> Encoding:
         """Those that the first step reads; no features, if it is no step of ours."""
         reader = self.model if self.front is None else self.front[0]
         if not all(hasattr(reader, name) for name in COLUMN_OPTIONS):
-            return Columns(self.model.subject, ())
-        return choose_columns(X, y, **{name: getattr(reader, name) for name in COLUMN_OPTIONS})
+            return Encoding(self.model.subject, ())
+        return Encoding.fit(X, y, **{name: getattr(reader, name) for name in COLUMN_OPTIONS})
 
     def cohort(self, table: pd.DataFrame, y: Series) -> Cohort:
         """Of rows that `labelled_rows` gave, after any transformers."""
@@ -72,11 +71,13 @@ class Steps:
         return model.cohort(table, y, every_row=True)
 
     @property
+    def column_options(self) -> dict[str, Any]:
+        return {name: getattr(self.model, name, None) for name in (*COLUMN_OPTIONS, "classes")}
+
+    @property
     def independent(self) -> JointClassifier:
         """The paper's BDA, on the same columns."""
-        names = (*COLUMN_OPTIONS, "classes")
-        options: dict[str, Any] = {name: getattr(self.model, name, None) for name in names}
-        return JointClassifier(**options, kernel="independent", random_state=0)
+        return JointClassifier(**self.column_options, kernel="independent", random_state=0)
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,11 @@ class Contender:
     def has_features_of(self, other: "Contender") -> bool:
         """Whether a baseline would meet the same values in every fold."""
         ours, theirs = self.cohort, other.cohort
-        if set(ours.columns.titles) != set(theirs.columns.titles):
+        if set(ours.encoding.titles) != set(theirs.encoding.titles):
             return False
         if (self.steps.front is None) != (other.steps.front is None):
             return False
-        order = [theirs.columns.titles.index(title) for title in ours.columns.titles]
+        order = [theirs.encoding.titles.index(title) for title in ours.encoding.titles]
         return np.array_equal(ours.features, theirs.features[:, order], equal_nan=True)
 
     @property

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.errors import InputError, listing, warn
-from ..data.labels import PerRow
-from ..data.progress import progress
-from ..data.wild_cells import tell_wild_cells
+from ..data.checks import tell_wild_cells
+from ..data.columns import PerRow
+from ..data.errors import InputError, listing, progress, warn
 from ..models.kernels import Kernel
 from ..models.specification import METHODS
 from .assessment import Assessment, Costs
@@ -111,7 +110,7 @@ def cross_validate(
         "The models integrate them out; LDA, QDA and logistic regression get each feature's mean."
     )
     # Once for each choice of columns. A `Reduce` has named those of the table itself.
-    direct = {c.cohort.columns: c.cohort for c in contenders.values() if c.steps.front is None}
+    direct = {c.cohort.encoding: c.cohort for c in contenders.values() if c.steps.front is None}
     for columns, cohort in direct.items():
         tell_wild_cells(cohort.features, cohort.labels, columns, cohort.index)
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
@@ -187,7 +186,7 @@ def _facts(
     methods = dict.fromkeys(METHODS[c.method].title for c in contenders.values() if c.method)
     facts = {}
     for suffix, like in peers.items():
-        features = ", ".join(like.cohort.columns.titles)
+        features = ", ".join(like.cohort.encoding.titles)
         if like.steps.front is not None:
             features = f"made anew in each fold; all rows together would give {features}"
         facts[f"Features{suffix}"] = features

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.columns import Columns, is_blank
+from ..data.cohort import Targets
+from ..data.columns import PerRow, class_number, is_blank, number_classes, per_row
+from ..data.encoding import Encoding
 from ..data.errors import InputError
-from ..data.labels import PerRow, class_number, number_classes, per_row
-from ..data.targets import Targets
 from ..inference.estimator import Estimator
 from .assessment import Assessment, Costs, Truth
 from .contenders import Steps, name_of
@@ -40,9 +40,9 @@ def score_model(
     check_is_fitted(steps.model)
     known, subject = pd.Index(steps.model.classes_), steps.model.subject
     costs = Costs.read(known, positive, alpha)
-    columns = Columns(subject, ())
+    columns = Encoding(subject, ())
     if steps.front is None and isinstance(steps.model, Estimator):
-        columns = steps.model.trained_.columns
+        columns = steps.model.trained_.encoding
     if classes is None and is_blank(known).any():  # the model has a class called NA
         classes = list(per_row(X, y, "labels").dropna().unique())
     X, labels, given = labelled_rows(X, y, groups, subject, classes, lambda *_: columns)
@@ -55,7 +55,7 @@ def score_model(
             "(classes=, --classes)."
         ) from None
     table = X if steps.front is None else steps.front.transform(X)
-    targets = Targets.read(table, Columns(subject, ()))
+    targets = Targets.read(table, Encoding(subject, ()))
     units = Units.of(targets, given)
     of_row = units.of_subject[targets.subjects]
     return Assessment(

@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.columns import is_unmeasured
+from ..data.cohort import Targets
+from ..data.columns import Series, is_unmeasured, require_filled
 from ..data.errors import InputError, listing
-from ..data.labels import Series, require_filled
-from ..data.targets import Targets
 
 
 class Units(NamedTuple):

@@ -4,11 +4,9 @@ from collections.abc import Callable, Hashable, Sequence
 
 import pandas as pd
 
-from ..data.choosing_columns import label_columns
-from ..data.columns import Columns, find
-from ..data.labels import PerRow, Series, per_row
+from ..data.columns import PerRow, Series, find, per_row, require_table
+from ..data.encoding import Encoding, label_columns
 from ..data.rows import training_rows
-from ..data.targets import require_table
 
 
 def labelled_rows(
@@ -17,7 +15,7 @@ def labelled_rows(
     groups: "PerRow | None",
     subject: str,
     classes: Sequence[Hashable] | None,
-    choose_columns: Callable[[pd.DataFrame, Series], Columns],
+    fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
 ) -> tuple[pd.DataFrame, Series, "Series | None"]:
     """The distinct targets of the listed classes, their labels and their groups.
 
@@ -29,5 +27,5 @@ def labelled_rows(
     spent = {labels.name, None if given is None else given.name}
     spent |= {*label_columns(X, "label", pd.factorize(labels)[0])}
     X = X.loc[:, ~X.columns.isin(spent - {find(X, subject)})]
-    kept = training_rows(X, labels, classes, choose_columns).kept
+    kept = training_rows(X, labels, classes, fit_encoding).kept
     return X[kept], labels[kept], None if given is None else given[kept]

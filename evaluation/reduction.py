@@ -9,19 +9,18 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.arrays import Array
-from ..data.checks import CONSTANT_BELOW
-from ..data.choosing_columns import choose_columns
+from ..data.checks import CONSTANT_BELOW, tell_wild_cells
+from ..data.cohort import Targets
 from ..data.columns import (
-    LARGEST_VALUE,
-    Columns,
     Names,
+    PerRow,
     find,
+    number_subjects,
+    per_row,
+    require_table,
 )
-from ..data.default_features import describes_subjects
+from ..data.encoding import Encoding, describes_subjects
 from ..data.errors import InputError
-from ..data.labels import PerRow, number_subjects, per_row
-from ..data.targets import Targets, require_table
-from ..data.wild_cells import tell_wild_cells
 
 # Screening passes over a feature if those already chosen leave less than this share of its variance
 # unexplained: over all classes, and in any one, whose covariance it would make singular.
@@ -67,14 +66,14 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.log = log
         self.coords = coords
 
-    def columns(self, X: pd.DataFrame, y: PerRow) -> Columns:
+    def columns(self, X: pd.DataFrame, y: PerRow) -> Encoding:
         """The candidates, as `JointClassifier` would choose them, before any screening."""
         require_table(X)
         labels = per_row(X, y, "labels")
         labelled = labels.notna().to_numpy()
         options = self.get_params()
         del options["screen"], options["pca"]
-        return choose_columns(X[labelled], labels[labelled], **options)
+        return Encoding.fit(X[labelled], labels[labelled], **options)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
         from sklearn.decomposition import PCA
@@ -85,7 +84,7 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if not counts or not all(isinstance(n, Integral) and n > 0 for n in counts):
             raise InputError("Say how many features to keep, from 1 up: screen=, pca= or both.")
         columns, given = self.columns(X, y), per_row(X, y, "labels")
-        values = _values(X, columns)
+        values = columns.feature_values(X)
         usable = given.notna().to_numpy() & ~np.isnan(values).all(1)
         X, given, values = X[usable], given[usable], values[usable]
         labels, given_values = pd.factorize(given)[0], values
@@ -104,8 +103,8 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         self.features_ = [columns.features[j] for j in kept]
         logged = tuple(name for name in columns.log if name in self.features_)
-        self.columns_ = Columns(columns.subject, tuple(self.features_), logged, columns.coords)
-        tell_wild_cells(given_values[:, kept], labels, self.columns_, X.index)
+        self.encoding_ = Encoding(columns.subject, tuple(self.features_), logged, columns.coords)
+        tell_wild_cells(given_values[:, kept], labels, self.encoding_, X.index)
         if self.pca is not None:
             steps = StandardScaler(), PCA(self.pca, random_state=0)
             self.components_ = make_pipeline(*steps).fit(values[:, kept])
@@ -114,34 +113,19 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         check_is_fitted(self)
         require_table(X)
-        values, names = _values(X, self.columns_), self.features_
+        values, names = self.encoding_.feature_values(X), self.features_
         if self.pca is not None:
             empty = np.isnan(values).all(1, keepdims=True)
             if np.isnan(values).any():
-                Targets.read(X, self.columns_).tell_missing("The components get their means.")
+                Targets.read(X, self.encoding_).tell_missing("The components get their means.")
                 values = np.where(np.isnan(values), self.components_[0].mean_, values)
             values = np.where(empty, np.nan, self.components_.transform(values))
             names = [f"pc{number + 1}" for number in range(self.pca)]
         passed = [
-            name for name in (self.columns_.subject, *self.columns_.coords) if name not in names
+            name for name in (self.encoding_.subject, *self.encoding_.coords) if name not in names
         ]
         front = X[[find(X, name) for name in passed]]
         return pd.concat([front, pd.DataFrame(values, X.index, names)], axis=1)
-
-
-def _values(table: pd.DataFrame, columns: Columns) -> Array:
-    """In one piece where all is well; column by column, which is slow, to say what is not."""
-    cells = table.reindex(columns=list(columns.features))
-    if all(dtype.kind in "fiu" for dtype in cells.dtypes):
-        values = cells.to_numpy(dtype=float, na_value=np.nan, copy=True)
-        logged = cells.columns.isin(columns.log)
-        present = cells.columns.isin(table.columns).all()
-        if present and not (
-            (np.abs(values) > LARGEST_VALUE).any() or (values[:, logged] <= 0).any()
-        ):
-            values[:, logged] = np.log(values[:, logged])
-            return values
-    return columns.feature_values(table)
 
 
 def _screen(values: Array, labels: Array, subjects: Array, count: int, distinct: bool) -> Array:

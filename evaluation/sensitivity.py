@@ -11,9 +11,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..data.cohort import Cohort
-from ..data.columns import Names, select
+from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
-from ..data.labels import PerRow
 from ..inference.classifier import JointClassifier
 from ..models.kernels import Kernel, Parameter
 from ..models.parameters import SCALE_SPREAD, typical_distance
@@ -38,7 +37,7 @@ def feature_subsets(
     `options` go to `cross_validate`. The first row was chosen by these very scores, so its own
     are optimistic, as its `note` says.
     """
-    columns = _cohort(model, X, y, options).columns
+    columns = _cohort(model, X, y, options).encoding
     features, m = columns.features, len(columns.features)
     if subsets is None:
         sizes = range(m, 0, -1) if m <= MOST_FOR_ALL_SUBSETS else (m, m - 1)

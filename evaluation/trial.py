@@ -12,7 +12,7 @@ from sklearn.base import clone
 from ..data.arrays import Array
 from ..data.checks import check_classes
 from ..data.cohort import Cohort
-from ..data.labels import Series
+from ..data.columns import Series
 from ..inference.cross_prediction import predict_held_out
 from ..inference.draws import Sampling
 from ..inference.estimator import as_seed

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.checks import tell_wild_cells
 from ..data.cohort import Cohort
 from ..data.columns import Names
 from ..data.composition import composition_by_design
 from ..data.errors import InputError, warn
-from ..data.labels import PerRow
-from ..data.wild_cells import tell_wild_cells
 from .disclosure import subjects_given_away, with_lone_classes_moved
 from .estimator import Estimator, as_seed
 from .trained import Trained
@@ -63,17 +62,6 @@ class AutoClassifier(Estimator):
         self.same_design = same_design
         self.random_state = random_state
 
-    def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
-        """Columns x, y and z that nobody asked for are passed over if they cannot be read."""
-        try:
-            return super().cohort(X, y, every_row=every_row)
-        except InputError as error:
-            if self.coords is not None:
-                raise
-            cohort = self._cohort(X, y, read_coords=False, every_row=every_row)
-            warn(f"The coordinates are not used. {error}")
-            return cohort
-
     def fit_cohort(self, cohort: Cohort) -> Self:
         from .packing import as_saved
         from .stacking.contest import fit_stack
@@ -84,7 +72,7 @@ class AutoClassifier(Estimator):
         seed, design = as_seed(self.random_state), composition_by_design(cohort)
         any_composition = bool(design) and not self.same_design
         PLAIN.check("empirical", cohort)
-        tell_wild_cells(cohort.features, cohort.labels, cohort.columns, cohort.index)
+        tell_wild_cells(cohort.features, cohort.labels, cohort.encoding, cohort.index)
         cohort = with_lone_classes_moved(cohort)
         stack, summary = fit_stack(cohort, seed, any_composition=any_composition)
         cohort.tell_missing()
@@ -99,7 +87,7 @@ class AutoClassifier(Estimator):
         trained = Trained.of(cohort, as_saved(stack), seed)
         trained = replace(trained, given_away=int(given_away.sum()))
         if not stack.needs_coords:
-            trained = replace(trained, columns=replace(cohort.columns, coords=()))
+            trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
         return self.restore(trained, summary, design)
 
     def restore(self, trained: Trained, summary: pd.DataFrame, design: str) -> Self:
@@ -132,8 +120,9 @@ class AutoClassifier(Estimator):
         )
 
     @property
-    def _reads_coords(self) -> bool:
-        return True
+    def _coords_options(self) -> dict[str, bool]:
+        """Columns x, y and z that nobody asked for are passed over if they cannot be read."""
+        return {"require_coords": self.coords is not None}
 
 
 def _percent(weight: float) -> str:

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ..data.checks import tell_wild_cells
 from ..data.cohort import Cohort
-from ..data.columns import Names
+from ..data.columns import Names, PerRow
 from ..data.errors import is_in_fold
-from ..data.labels import PerRow
-from ..data.wild_cells import tell_wild_cells
 from ..models.conjugate import Conjugate
 from ..models.kernels import Kernel
 from ..models.notation import as_kernel
@@ -149,7 +148,7 @@ class JointClassifier(Estimator):
         sampling = Sampling(self.draws, self.tune, self.chains, self.target_accept)
         seed = as_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        tell_wild_cells(cohort.features, cohort.labels, cohort.columns, cohort.index)
+        tell_wild_cells(cohort.features, cohort.labels, cohort.encoding, cohort.index)
         fitted = fit(
             cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
         )
@@ -186,5 +185,5 @@ class JointClassifier(Estimator):
         return graph(self.cohort(X, y), self.specification(), collapse=self.collapse)
 
     @property
-    def _reads_coords(self) -> bool:
-        return self.specification().needs_coords
+    def _coords_options(self) -> dict[str, bool]:
+        return {"read_coords": self.specification().needs_coords}

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, chunks
-from ..data.errors import InputError, listing
-from ..data.labels import Index
-from ..data.progress import progress
-from ..data.targets import Targets
+from ..data.arrays import Array, Batch, chunks, in_threads
+from ..data.cohort import Targets
+from ..data.columns import Index
+from ..data.errors import InputError, listing, progress
 from .label_prior import LabelPrior
-from .threads import in_threads
 
 # Configuration probabilities past this many are not kept, but computed again when asked for.
 KEPT_CELLS = 1 << 25

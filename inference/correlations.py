@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..data.arrays import Array, chunks
-from ..data.targets import Targets
+from ..data.cohort import Targets
 from ..models.closed_form import not_positive_definite
 from ..models.kernels import DistanceKernel
 from .predictive import Predictive

@@ -64,7 +64,7 @@ def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) 
 
 def _subject_digests(cohort: Cohort) -> Array:
     """One number for each subject's labels and features, whatever their order."""
-    by_name = cohort.features[:, np.argsort(cohort.columns.features)]
+    by_name = cohort.features[:, np.argsort(cohort.encoding.features)]
     # Single precision, as logarithms differ in their last bit from machine to machine.
     rows = pd.DataFrame(np.hstack([*np.frexp(by_name)]).astype(np.float32)).assign(c=cohort.labels)
     digests = np.zeros(cohort.n_subjects, np.uint64)

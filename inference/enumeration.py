@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, chunks
-from ..data.targets import Targets
+from ..data.arrays import Array, Batch, chunks, in_threads
+from ..data.cohort import Targets
 from .predictive import Predictive
-from .threads import in_threads
 
 # Cells worked on at once: few enough to stay in the processor's cache.
 WORKING_CELLS = 1 << 18

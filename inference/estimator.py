@@ -13,9 +13,8 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from ..data.columns import Names
+from ..data.columns import Names, PerRow, per_row
 from ..data.errors import InputError
-from ..data.labels import PerRow, per_row
 from .joint import JointPrediction
 from .label_prior import PriorSpec
 from .trained import Trained
@@ -32,7 +31,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     @property
     @abstractmethod
-    def _reads_coords(self) -> bool: ...
+    def _coords_options(self) -> dict[str, bool]: ...
 
     @abstractmethod
     def fit_cohort(self, cohort: Cohort) -> Self:
@@ -44,9 +43,6 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
         """The checked arrays that `fit` would use, for `collapsed_model` and the like."""
-        return self._cohort(X, y, read_coords=self._reads_coords, every_row=every_row)
-
-    def _cohort(self, X: pd.DataFrame, y: PerRow, **reading: bool) -> Cohort:
         return Cohort.from_table(
             X,
             y,
@@ -56,13 +52,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             log=self.log,
             coords=self.coords,
             classes=self.classes,
-            **reading,
+            every_row=every_row,
+            **self._coords_options,
         )
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
         self.trained_, self.summary_ = trained, summary
         self.classes_ = trained.classes.to_numpy()
-        self.features_ = list(trained.columns.features)
+        self.features_ = list(trained.encoding.features)
         return self
 
     def predict_joint(

@@ -8,8 +8,8 @@ import pandas as pd
 import xarray as xr
 
 from ..data.cohort import Cohort
+from ..data.columns import PerRow
 from ..data.errors import InputError, listing
-from ..data.labels import PerRow
 from ..models.closed_form import ClosedForm
 from ..models.conjugate import Conjugate
 from ..models.dimensions import MU, SIGMA, coordinates
@@ -61,7 +61,7 @@ def predict_from_draws(
     check_draws(draws)
     trained = Trained.of(cohort, Belief(posterior), seed)
     if not isinstance(kernel, DistanceKernel):
-        trained = replace(trained, columns=replace(cohort.columns, coords=()))
+        trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
     return trained.predict(new, prior, known, positive)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array, chunks
+from ..data.columns import Index, PerRow, Series, class_number, per_row
 from ..data.errors import InputError, listing, warn
-from ..data.labels import Index, PerRow, Series, class_number, per_row
 from . import decisions
 from .configurations import ConfigurationPosterior, Configurations
 from .losses import Loss, LossSpec, positive_number

@@ -10,9 +10,17 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array, Batch
-from ..data.columns import cell, is_blank, numbers
+from ..data.columns import (
+    Index,
+    PerRow,
+    cell,
+    class_number,
+    is_blank,
+    is_unlabelled,
+    numbers,
+    per_row,
+)
 from ..data.errors import InputError, listing
-from ..data.labels import Index, PerRow, class_number, is_unlabelled, per_row
 from ..models.label_models import LabelModel
 from .labelings import sum_over_targets
 from .learned_prior import Learned, Ties

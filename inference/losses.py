@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
+from ..data.columns import Index, class_number
 from ..data.errors import InputError, listing
-from ..data.labels import Index, class_number
 
 LossFunction: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...]], float]
 LossSpec: TypeAlias = pd.DataFrame | LossFunction | None

@@ -10,14 +10,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.arrays import Array, chunks, log_sum_exp
-from ..data.cohort import Cohort
-from ..data.dealing import sample_of_subjects, subject_folds
-from ..data.targets import Targets
-from ..data.wild_cells import wild_cells
+from ..data.arrays import Array, chunks, in_threads, log_sum_exp
+from ..data.checks import wild_cells
+from ..data.cohort import Cohort, Targets, inner_folds, sample_of_subjects
 from ..models.shrinkage import pooled_covariance
 from ..models.students import Students, invert_triangular
-from .threads import in_threads
 
 LEAST_LIMIT = 3.5  # passed by a few in 10,000 normal targets
 FAR_IN_TRAINING = 0.005  # the limit rises until at most this share of held-out targets passes it
@@ -39,16 +36,14 @@ class OutlierTest:
     @staticmethod
     def of(cohort: Cohort) -> "OutlierTest":
         cohort = sample_of_subjects(cohort, MOST_TARGETS, seed=0)
-        wild = wild_cells(cohort.features, cohort.labels, cohort.columns)
+        wild = wild_cells(cohort.features, cohort.labels, cohort.encoding)
         cohort = replace(cohort, features=np.where(wild, np.nan, cohort.features))
         own, costs = [np.zeros(1)], [np.zeros(3)]
-        for fold in subject_folds(cohort, FOLDS):
-            rest = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
-            if (np.nanstd(rest.centred, 0) > 1e-6 * np.nanstd(cohort.centred, 0)).all():
-                test, held_out = _estimate(rest), cohort.take_subjects(fold)
-                scores = test._alone(held_out.features)[0]
-                own.append(scores[np.arange(len(scores)), held_out.labels])
-                costs.append(test.costs(held_out))
+        for training, held_out in inner_folds(cohort, FOLDS):
+            test = _estimate(training)
+            scores = test._alone(held_out.features)[0]
+            own.append(scores[np.arange(len(scores)), held_out.labels])
+            costs.append(test.costs(held_out))
         # With many features for its size, a table makes every new target look further out.
         shifted = LEAST_LIMIT + max(0, np.median(np.concatenate(own)) - 0.25)
         highest = np.sort(np.concatenate(costs))[::-1]

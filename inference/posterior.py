@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..data.arrays import Array, Batch, chunks, log_sum_exp
-from ..data.targets import Targets
+from ..data.cohort import Targets
 from ..models.closed_form import ClosedForm
 from ..models.kernels import DistanceKernel
 from .enumeration import Weighed, weigh

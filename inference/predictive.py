@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from ..data.arrays import Array, Batch
-from ..data.targets import Targets
+from ..data.cohort import Targets
 from ..models.kernels import Kernel, Values
 from ..models.sums import class_rho
 from .learned_prior import Ties

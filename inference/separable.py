@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..data.arrays import Array, Batch
-from ..data.targets import Targets
+from ..data.cohort import Targets
 from ..models.closed_form import Conditional, log_multigamma, not_positive_definite
 from ..models.kernels import DistanceKernel, Kernel, Values
 from ..models.students import Students, invert_triangular

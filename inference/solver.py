@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from ..data.arrays import Array, Batch
-from ..data.targets import Targets
+from ..data.cohort import Targets
 from ..models.kernels import DistanceKernel
 from ..models.specification import check_sizes
 from .configurations import Configurations, Job, Source

@@ -13,9 +13,9 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.columns import Columns
+from ..data.encoding import Encoding
 from ..data.errors import InputError, listing, warn
-from ..data.writing import replacing
+from ..data.files.writing import replacing
 from ..models.dimensions import OF_VARIABLE
 from .auto import AutoClassifier
 from .classifier import JointClassifier
@@ -47,7 +47,7 @@ def save(model: Estimator, path: Path, *, log_likelihood: bool) -> None:
     _check(model, log_likelihood=log_likelihood)
     settings = {
         "parameters": model.get_params(deep=False),
-        "columns": asdict(trained.columns),
+        "columns": asdict(trained.encoding),
         "classes": trained.classes.tolist(),
         "class_counts": trained.class_counts,
         "n_subjects": trained.n_subjects,
@@ -218,7 +218,7 @@ def _trained(settings: dict[str, Any], file: Any) -> Trained:
     classes, counts = pd.Index(settings["classes"]), np.array(settings["class_counts"])
     trained = partial(
         Trained,
-        Columns(columns["subject"], *(tuple(columns[k]) for k in ("features", "log", "coords"))),
+        Encoding(columns["subject"], *(tuple(columns[k]) for k in ("features", "log", "coords"))),
         classes,
         counts,
         settings["n_subjects"],

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort
-from ..data.columns import Columns
+from ..data.cohort import Cohort, Targets
+from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
+from ..data.encoding import Encoding
 from ..data.errors import InputError, row_listing, warn
-from ..data.labels import Index, PerRow, is_unlabelled, per_row
 from ..data.rows import first_copies, tie_rate
-from ..data.targets import Targets, require_table
 from .configurations import ConfigurationPosterior, Job
 from .joint import JointPrediction
 from .label_prior import LabelPrior, PriorSpec
@@ -31,7 +30,7 @@ class Predictor(Protocol):
 
 @dataclass(frozen=True)
 class Trained:
-    columns: Columns
+    encoding: Encoding
     classes: Index
     class_counts: Array
     n_subjects: int
@@ -45,7 +44,7 @@ class Trained:
     @staticmethod
     def of(cohort: Cohort, predictor: Predictor, seed: int) -> "Trained":
         return Trained(
-            cohort.columns,
+            cohort.encoding,
             cohort.classes,
             cohort.class_counts,
             cohort.n_subjects,
@@ -69,15 +68,15 @@ class Trained:
         if not 0 < effort <= 1000:
             raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
         require_table(table)
-        features, each = self.columns.feature_values(table), np.arange(len(table))
+        features, each = self.encoding.feature_values(table), np.arange(len(table))
         rates = self.class_counts / self.class_counts.sum()
         label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
         first = each if every_row else self._first_rows(table, features, label_prior, known)
         if not (is_first := first == each).all():
             label_prior = replace(label_prior, log_factors=label_prior.of_targets(each[is_first]))
-            targets = Targets.read(table[is_first], self.columns, features[is_first])
+            targets = Targets.read(table[is_first], self.encoding, features[is_first])
         else:
-            targets = Targets.read(table, self.columns, features)
+            targets = Targets.read(table, self.encoding, features)
         costs = self.outliers.costs(targets)
         far = costs > self.outliers.limit
         jobs = self.predictor.jobs(targets, label_prior, far, self.seed, effort)
@@ -98,7 +97,7 @@ class Trained:
     ) -> Array:
         """The first copy of each row, or -1 if it is no target."""
         factors = prior.of_targets(np.arange(len(table)))
-        first = first_copies(table, self.columns.subject, features, factors, self.tie_rate)
+        first = first_copies(table, self.encoding.subject, features, factors, self.tie_rate)
         empty = np.asarray(np.isnan(features).all(1))
         if known is not None:
             empty &= is_unlabelled(per_row(table, known, "known labels"), self.classes)

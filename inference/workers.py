@@ -6,9 +6,8 @@ from typing import TypeVar
 from joblib import Parallel, delayed
 
 from ..data.arrays import Array
-from ..data.errors import InputError, held_warnings, listing, warn
-from ..data.labels import Index
-from ..data.progress import progress
+from ..data.columns import Index
+from ..data.errors import InputError, held_warnings, listing, progress, warn
 
 Result = TypeVar("Result")
 

@@ -3,7 +3,7 @@ from .data.cohort import Cohort as Cohort
 from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
-from .data.reading import read_table as read_table
+from .data.files.reading import read_table as read_table
 from .evaluation.assessment import Assessment as Assessment
 from .evaluation.checks.checking import Checks as Checks
 from .evaluation.checks.checking import check as check

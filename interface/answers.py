@@ -4,8 +4,8 @@ from typing import Any
 
 import pandas as pd
 
+from cotarget.data.columns import Series
 from cotarget.data.errors import listing, warn
-from cotarget.data.labels import Series
 from cotarget.inference.joint import JointPrediction
 
 

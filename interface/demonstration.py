@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cotarget.data.errors import held_warnings, warn
+from cotarget.data.errors import held_warnings, progress, warn
 from cotarget.data.examples import example_table
-from cotarget.data.progress import progress
-from cotarget.data.writing import write_table
+from cotarget.data.files.writing import write_table
 from cotarget.inference.classifier import JointClassifier
 
 from .reporting.page import report

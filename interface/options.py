@@ -127,7 +127,7 @@ positive = click.option("--positive", metavar="CLASS", help="The class that is t
 
 
 def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFrame":
-    from cotarget.data.reading import read_rows
+    from cotarget.data.files.reading import read_rows
 
     required = [given["subject"], given["label"], *also]
     return read_rows(
@@ -143,7 +143,7 @@ def as_typed(
     A column that is not `measured` holds numbers only if they are spelled as they were typed.
     """
     from cotarget.data.columns import find
-    from cotarget.data.reading import read_rows
+    from cotarget.data.files.reading import read_rows
 
     others = rows.columns.difference([find(rows, name) for name in measured], sort=False)
     named = [name for name in rows.columns if not name.startswith("Unnamed: ")]
@@ -197,7 +197,7 @@ def typed_for_one_model() -> list[str]:
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Refuse, before any work, tables that could not be written or would replace one another."""
-    from cotarget.data.writing import check_destination
+    from cotarget.data.files.writing import check_destination
 
     paths = [path for path in outputs if path is not None]
     for path in paths:

@@ -14,7 +14,7 @@ from . import options
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.data.labels import Series
+    from cotarget.data.columns import Series
     from cotarget.evaluation.assessment import Assessment
     from cotarget.models.kernels import Kernel
 
@@ -112,7 +112,7 @@ def write_results(
     result: "Assessment", table: Path, rows: "pd.DataFrame", given: dict[str, Any]
 ) -> None:
     from cotarget import scoring_tables
-    from cotarget.data.writing import write_table
+    from cotarget.data.files.writing import write_table
 
     makers: dict[str, Callable[[Assessment], pd.DataFrame]] = {
         "out": lambda result: scoring_tables.predictions(

@@ -38,7 +38,7 @@ def describe_fit(
 ) -> str:
     """What a fit used, and its posterior or its weights."""
     trained = model.trained_
-    columns, counts = trained.columns, zip(trained.classes, trained.class_counts, strict=True)
+    columns, counts = trained.encoding, zip(trained.classes, trained.class_counts, strict=True)
     used = {fold(name) for name in (columns.subject, label, *columns.features, *columns.coords)}
     facts = {
         "Subjects": f"{trained.n_subjects}, with {trained.class_counts.sum()} targets",

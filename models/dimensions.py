@@ -12,6 +12,6 @@ OF_VARIABLE = {"mu": MU, "Sigma": SIGMA, "subject_covariance": EFFECT, "class_co
 
 def coordinates(cohort: Cohort) -> dict[str, list[Any]]:
     """The `coords` of a PyMC model of this cohort."""
-    features, axes = list(cohort.columns.features), list(cohort.columns.coords)
+    features, axes = list(cohort.encoding.features), list(cohort.encoding.coords)
     coords = {"class": cohort.classes.tolist(), "feature": features, "other_feature": features}
     return coords | ({"axis": axes} if axes else {})

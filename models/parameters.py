@@ -32,12 +32,12 @@ class Parameters:
 
     @staticmethod
     def of(kernel: Kernel, cohort: Cohort) -> "Parameters":
-        if isinstance(kernel, DistanceKernel) and not cohort.columns.coords:
+        if isinstance(kernel, DistanceKernel) and not cohort.encoding.coords:
             raise InputError(
                 f"The {type(kernel).__name__.lower()} kernel needs coordinates. Name 1 to 3 "
                 "columns (coords=, --coords), or use the compound kernel."
             )
-        lengths = {"class": cohort.n_classes, "axis": len(cohort.columns.coords)}
+        lengths = {"class": cohort.n_classes, "axis": len(cohort.encoding.coords)}
         shapes = {name: tuple(lengths[dim] for dim in kernel.dims(name)) for name in kernel.free}
         priors: list[Prior] = []
         for name, prior in kernel.free.items():

@@ -9,8 +9,7 @@ from scipy.special import gammaln
 
 from ..data.arrays import Array, log_sum_exp
 from ..data.checks import COLLINEAR_BELOW, check_spread
-from ..data.cohort import Cohort
-from ..data.dealing import subject_folds
+from ..data.cohort import Cohort, inner_folds
 from ..data.errors import InputError
 from .conjugate import Conjugate
 from .kernels import Compound, Independent, Kernel
@@ -84,14 +83,11 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
     correlation = correlation_within_blocks(cohort)
     rho = 0.0 if isinstance(kernel, Independent) else min(correlation, 0.95)
     heights = -((np.log(STRENGTHS / (2 * cohort.n_features)) / LOG_SPREAD) ** 2) / 2
-    for fold in subject_folds(cohort, FOLDS):
-        rest = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
-        if (rest.centred.std(0) > 1e-6 * cohort.centred.std(0)).all():
-            held_out = cohort.take_subjects(fold)
-            classmates = held_out.block_sizes.ravel()[held_out.blocks] - 1
-            # Correlated targets are worth fewer independent ones, but share only part of a loss.
-            worth = 1 / np.minimum(1 + correlation * classmates, MOST_DISCOUNT)
-            heights += _label_scores(rest, held_out, rho) @ worth
+    for training, held_out in inner_folds(cohort, FOLDS):
+        classmates = held_out.block_sizes.ravel()[held_out.blocks] - 1
+        # Correlated targets are worth fewer independent ones, but share only part of a loss.
+        worth = 1 / np.minimum(1 + correlation * classmates, MOST_DISCOUNT)
+        heights += _label_scores(training, held_out, rho) @ worth
     return _expected_strength(heights)
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ..data.arrays import Array, batches_by_size
-from ..data.columns import COORDINATES
+from ..data.encoding import COORDINATES
 from ..data.errors import InputError, listing
 from .kernels import DistanceKernel, Kernel, Values, common_correlation
 from .notation import as_kernel

@@ -6,9 +6,8 @@ from typing import TypeAlias
 
 from ..data.arrays import Array, Tensor
 from ..data.checks import check_classes, check_observed, check_variation_within_subjects
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, Targets
 from ..data.errors import InputError, listing
-from ..data.targets import Targets
 from .conjugate import Conjugate
 from .kernels import DistanceKernel, Independent, Kernel
 from .parameters import Parameters
@@ -153,7 +152,7 @@ class Specification:
             )
         if obstacle := self.obstacle(method, cohort):
             raise InputError(obstacle)
-        if self.label_prior == "neighbours" and not cohort.columns.coords:
+        if self.label_prior == "neighbours" and not cohort.encoding.coords:
             raise InputError(
                 "The label prior 'neighbours' needs coordinates. Name 1 to 3 columns (coords=, "
                 "--coords)."

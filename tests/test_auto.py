@@ -162,7 +162,7 @@ def test_the_user_is_told_what_the_stack_does_without():
         model = auto(pd.concat([table, table.assign(reader="second")], ignore_index=True))
     assert model.summary_.filter(like="compound", axis=0)["weight"].sum() == 0
     with pytest.warns(ct.CotargetWarning, match="The coordinates are not used. Column 'z'"):
-        assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").columns.coords == ()
+        assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").encoding.coords == ()
 
 
 def test_logistic_regression_is_scikit_learns():

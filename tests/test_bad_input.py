@@ -173,11 +173,11 @@ def test_numeric_labels_left_in_the_table_are_no_feature(train):
 def test_the_labels_name_and_r_s_row_numbers_leave_the_coordinates_alone(train):
     model = ct.JointClassifier(kernel="exponential(50, 0.1)")
     table, labels = train.drop(columns="label"), train["label"].rename("y")
-    assert model.cohort(table, labels).columns.coords == ("x", "y", "z")
+    assert model.cohort(table, labels).encoding.coords == ("x", "y", "z")
     from_r = table.rename(columns={"x": "lr"}).assign(X=table.index + 1)
     assert ct.Reduce(screen=2).columns(table, labels).coords == ("x", "y", "z")
     assert ct.Reduce(screen=2, exclude="z").columns(from_r, labels).coords == ("y",)
-    assert model.set_params(exclude="z").cohort(from_r, labels).columns.coords == ("y",)
+    assert model.set_params(exclude="z").cohort(from_r, labels).encoding.coords == ("y",)
 
 
 def test_known_labels_that_blanks_made_into_floats(train, new):

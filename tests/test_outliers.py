@@ -164,7 +164,7 @@ def test_the_command_names_wild_cells_by_the_rows_of_the_file(run):
 
 
 def test_long_tails_rare_classes_and_rare_findings_are_not_wild():
-    from cotarget.data.wild_cells import wild_cells
+    from cotarget.data.checks import wild_cells
 
     table = ct.example_table("lidc_nodules")
     rare = table.index % 200 == 0
@@ -175,4 +175,4 @@ def test_long_tails_rare_classes_and_rare_findings_are_not_wild():
         trend=np.where(table.index % 12 == 0, -1, table.index % 2),
     )
     cohort = ct.Cohort.from_table(table)
-    assert not wild_cells(cohort.features, cohort.labels, cohort.columns).any()
+    assert not wild_cells(cohort.features, cohort.labels, cohort.encoding).any()

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from cotarget.data.errors import CotargetWarning, InputError
-from cotarget.data.reading import read_rows, read_table
+from cotarget.data.files.reading import read_rows, read_table
 
 CLEAN = "subject,label,BF,n\n007,tumor,-1.5,3\n7,NA,1250.25,4\nMüller,None,0.125,5\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -264,7 +264,7 @@ def test_parquet_follows_the_same_rules(tmp_path):
 
 def test_a_csv_file_loads_no_other_reader():
     script = (
-        "import sys; from cotarget.data.reading import read_table; read_table(sys.argv[1]);"
+        "import sys; from cotarget import read_table; read_table(sys.argv[1]);"
         "print({'openpyxl', 'python_calamine', 'pyarrow.parquet'} & set(sys.modules))"
     )
     sample = Path(__file__).parent / "reference" / "train.csv"

@@ -129,7 +129,7 @@ def test_a_readers_score_is_a_feature(name):
     table[name] = np.where(
         table["label"] == "tumor", rng.integers(3, 6, 80), rng.integers(1, 3, 80)
     )
-    assert ct.Cohort.from_table(table).columns.features == (*FEATURES, name)
+    assert ct.Cohort.from_table(table).encoding.features == (*FEATURES, name)
 
 
 @pytest.mark.filterwarnings("ignore:Left blank", "ignore:.*feature values are missing")
@@ -228,4 +228,4 @@ def test_a_formula_that_was_never_calculated_is_not_passed_over_in_silence(run, 
 
 def test_a_measurement_that_is_zero_in_one_class_is_a_feature(train):
     table = train.assign(uptake=(train["label"] == "b") * train["x"])
-    assert "uptake" in ct.Cohort.from_table(table).columns.features
+    assert "uptake" in ct.Cohort.from_table(table).encoding.features

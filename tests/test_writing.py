@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from cotarget.data.errors import InputError
-from cotarget.data.reading import read_table
-from cotarget.data.writing import check_destination, replacing, write_table
+from cotarget.data.files.reading import read_table
+from cotarget.data.files.writing import check_destination, replacing, write_table
 
 SUFFIXES = [".csv", ".tsv", ".xlsx", ".parquet"]
 IDS = ["=1+1", "'=1+1", "@a", "-ve", "+1+1", "-", "+", "-1", "'-1", "007", "NA", "#N/A", 'é,"x"']

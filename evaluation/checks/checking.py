@@ -10,8 +10,8 @@ import pandas as pd
 
 from ...data.checks import check_covariances
 from ...data.cohort import Cohort
+from ...data.columns import PerRow
 from ...data.errors import InputError
-from ...data.labels import PerRow
 from ...inference.classifier import JointClassifier
 from ...inference.estimator import as_seed
 from ...inference.peak import posterior_peak

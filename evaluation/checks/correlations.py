@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...data.labels import PerRow
+from ...data.columns import PerRow
 
 SAME, DIFFERENT = "same class", "different classes"
 
@@ -28,7 +28,7 @@ class Table1:
 
     @staticmethod
     def of(cohort: Cohort) -> "Table1":
-        x, features = cohort.centred, list(cohort.columns.features)
+        x, features = cohort.centred, list(cohort.encoding.features)
         within = {
             name: pd.DataFrame(x[cohort.labels == c], columns=features).corr()
             for c, name in enumerate(cohort.classes)

@@ -34,7 +34,7 @@ def target_table(cohort: Cohort, residuals: list[ClassResiduals]) -> pd.DataFram
     columns = {
         "subject": cohort.subject_ids[cohort.subjects],
         "label": cohort.classes[cohort.labels],
-        "feature": np.array(cohort.columns.features)[oddest],
+        "feature": np.array(cohort.encoding.features)[oddest],
         "z": z[np.arange(len(z)), oddest],
         "p_value": p,
     }
@@ -109,8 +109,8 @@ def _finding(table: pd.DataFrame, units: str, worst: list[str], advice: str) -> 
 
 def _skewed(cohort: Cohort) -> list[str]:
     """Positive features whose long right tail a logarithm would mostly remove."""
-    table = pd.DataFrame(cohort.features, columns=cohort.columns.features)
-    table = table.drop(columns=list(cohort.columns.log)).loc[:, lambda rest: rest.min() > 0]
+    table = pd.DataFrame(cohort.features, columns=cohort.encoding.features)
+    table = table.drop(columns=list(cohort.encoding.log)).loc[:, lambda rest: rest.min() > 0]
     plain, logged = (
         (values - values.groupby(cohort.labels).transform("mean")).skew()
         for values in (table, table.apply(np.log))

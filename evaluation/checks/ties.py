@@ -22,7 +22,7 @@ ADVICE = (
 def feature_table(cohort: Cohort) -> pd.DataFrame:
     """For each feature, the value and class nearest to making a pile, or furthest past it."""
     rows = {}
-    for name, column in zip(cohort.columns.features, cohort.features.T, strict=True):
+    for name, column in zip(cohort.encoding.features, cohort.features.T, strict=True):
         values, which = np.unique(column, return_inverse=True)
         cells = which * cohort.n_classes + cohort.labels
         counts = np.bincount(cells, minlength=len(values) * cohort.n_classes).reshape(
@@ -34,7 +34,7 @@ def feature_table(cohort: Cohort) -> pd.DataFrame:
         at, c = np.unravel_index(excess.argmax(), excess.shape)
         rows[name] = {
             "distinct": len(values),
-            "value": np.exp(values[at]) if name in cohort.columns.log else values[at],
+            "value": np.exp(values[at]) if name in cohort.encoding.log else values[at],
             "kind": kinds[at],
             "class": cohort.classes[int(c)],
             "share": counts[at, c] / cohort.class_counts[c],

@@ -11,8 +11,7 @@ import pandas as pd
 import xarray as xr
 from joblib import Parallel, delayed
 
-from ...data.errors import InputError, held_warnings, warn
-from ...data.progress import progress
+from ...data.errors import InputError, held_warnings, progress, warn
 
 Scenarios: TypeAlias = dict[str, tuple[Any, ...]]
 

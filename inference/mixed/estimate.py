@@ -10,11 +10,10 @@ from scipy.linalg import block_diag, cho_factor, cho_solve
 from scipy.optimize import minimize
 from scipy.special import expit, logit, rel_entr
 
-from ...data.arrays import Array
+from ...data.arrays import Array, stop_if_abandoned
 from ...data.checks import check_covariances, check_spread
 from ...data.cohort import Cohort
-from ...data.errors import InputError
-from ...data.progress import progress
+from ...data.errors import InputError, progress
 from ...models.closed_form import ClosedForm
 from ...models.conjugate import Conjugate
 from ...models.effects import EFFECT_STRENGTH, Point, effect_target
@@ -26,7 +25,6 @@ from ...models.specification import Specification
 from ...models.strays import STRAY_PRIOR, WIDTH, as_strays, robust_classes, tamed
 from ...models.students import Students
 from ..peak import maximise
-from ..threads import stop_if_abandoned
 
 MOST_ROUNDS = 40
 PRIOR_WEIGHT = 0.1  # of the kernel's prior: as in eq. 19 the data decide, unless they say nothing

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ...data.arrays import Array, Batch, chunks
-from ...data.targets import Targets
+from ...data.cohort import Targets
 from ...models.effects import root_of
 from ...models.kernels import DistanceKernel, Kernel
 from ...models.students import Students

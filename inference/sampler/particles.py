@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from ...data.arrays import Array, log_sum_exp
-from ...data.targets import Targets
+from ...data.arrays import Array, log_sum_exp, stop_if_abandoned
+from ...data.cohort import Targets
 from ..label_prior import LabelPrior
 from ..predictive import Predictive
-from ..threads import stop_if_abandoned
 
 
 @dataclass

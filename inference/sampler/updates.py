@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from ...data.arrays import Array, log_sum_exp
-from ...data.targets import Targets
+from ...data.cohort import Targets
 from ..correlations import Correlations
 from ..learned_prior import Ties
 from ..mixed.loops import sweep as mixed_sweep

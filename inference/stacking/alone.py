@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
-from ...data.targets import Targets
+from ...data.cohort import Targets
 from ...models.students import Students
 from ..configurations import Configurations, Source
 from ..label_prior import LabelPrior

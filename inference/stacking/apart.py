@@ -10,7 +10,7 @@ from functools import reduce
 import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
-from ...data.targets import Targets
+from ...data.cohort import Targets
 from ..configurations import Configurations, Job, Source, abridged, merged
 from ..label_prior import LabelPrior
 from ..labelings import all_configurations

@@ -7,10 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ...data.arrays import Array
-from ...data.cohort import Cohort
-from ...data.dealing import sample_of_subjects, subject_folds
-from ...data.errors import InputError, held_warnings, warn
-from ...data.progress import progress
+from ...data.cohort import Cohort, inner_folds, sample_of_subjects
+from ...data.errors import InputError, held_warnings, progress, warn
 from ..configurations import ConfigurationPosterior
 from ..label_prior import LabelPrior
 from ..solver import Belief
@@ -77,10 +75,8 @@ def fit_stack(cohort: Cohort, seed: int, *, any_composition: bool) -> tuple[Stac
 
 def _hold_out(cohort: Cohort, entries: list[Entry], seed: int, *, any_composition: bool) -> None:
     labels, log_rates = np.empty(0, int), np.empty((0, cohort.n_classes))
-    for fold in progress(subject_folds(cohort, FOLDS), "Weighing the variants"):
-        training = cohort.take_subjects(np.setdiff1d(np.arange(cohort.n_subjects), fold))
+    for training, held_out in progress(inner_folds(cohort, FOLDS), "Weighing the variants", FOLDS):
         fitter = Fitter(training, any_composition=any_composition)
-        held_out = cohort.take_subjects(fold)
         if Entry(entries[0].variant).fitted(fitter) is None:  # the fold's fault, and no variant's
             continue
         prior = LabelPrior(cohort.classes, np.log(training.class_rates)[None])
@@ -97,7 +93,7 @@ def _hold_out(cohort: Cohort, entries: list[Entry], seed: int, *, any_compositio
                 found = ConfigurationPosterior(held_out, cohort.classes, jobs).marginals
                 own = found[rows, held_out.labels].clip(SMALLEST_PROBABILITY)
                 entry.own = np.r_[entry.own, own]
-        if len(fold) > 2 and len(labels) >= ENOUGH_TO_DROP:
+        if held_out.n_subjects > 2 and len(labels) >= ENOUGH_TO_DROP:
             _drop_hopeless(entries, len(labels))
     if not len(labels):
         raise InputError(

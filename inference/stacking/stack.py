@@ -11,7 +11,7 @@ from typing import ClassVar
 import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
-from ...data.targets import Targets
+from ...data.cohort import Targets
 from ...models.label_models import Neighbours
 from ..configurations import Configurations, Job, Source, abridged, merged
 from ..label_prior import LabelPrior

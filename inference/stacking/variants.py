@@ -63,7 +63,7 @@ def variants_for(fitter: Fitter) -> list[Variant]:
     cohort, useful = fitter.cohort, ["rates"]
     if cohort.n_subjects == len(cohort.index):
         return list(ONE_AT_A_TIME)
-    priors = ("counts", "neighbours")[: 1 + bool(cohort.columns.coords)]
+    priors = ("counts", "neighbours")[: 1 + bool(cohort.encoding.coords)]
     for name in () if fitter.any_composition else priors:
         learned = fitter.learned(name)
         assert learned is not None

@@ -32,7 +32,7 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     Fits each --kernel to a labelled TABLE, or takes saved models, or both. For how well they
     classify, see `cotarget cv`.
     """
-    from cotarget.data.writing import write_table
+    from cotarget.data.files.writing import write_table
     from cotarget.evaluation.comparison import compare_by_subject, rank
     from cotarget.inference.storage import load
     from cotarget.scoring_text import describe_comparison
@@ -60,7 +60,8 @@ def _is_model(path: Path) -> bool:
 
 
 def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
-    from cotarget.data.progress import progress
+    from cotarget.data.cohort import Cohort
+    from cotarget.data.errors import progress
     from cotarget.evaluation.contenders import choose_method
     from cotarget.models.specification import METHODS
 
@@ -68,10 +69,12 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     rows, models = options.read_labelled(table, given), {}
     with options.naming(table):
         if not kernels:
-            stack = options.auto_classifier(given | {"same_design": False})
-            spatial = stack.cohort(rows, given["label"])
+            columns = {name: given[name] for name in options.COLUMNS}
+            spatial = Cohort.from_table(
+                rows, given["label"], **columns, require_coords=bool(given["coords"])
+            )
             kernels = ["independent", "compound"]
-            if spatial.columns.coords and given["tails"] != "heavy":
+            if spatial.encoding.coords and given["tails"] != "heavy":
                 kernels += ["exponential", "spherical"]
         for kernel in progress(kernels, "Models"):
             model = options.classifier(given, kernel, "nuts")

@@ -33,7 +33,7 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     --kernel compound, states that model instead.
     """
     from cotarget.data.errors import InputError
-    from cotarget.data.writing import check_destination
+    from cotarget.data.files.writing import check_destination
     from cotarget.text import describe_fit
 
     check_destination(out, inputs=[table], table=False)

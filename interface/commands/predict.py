@@ -12,7 +12,7 @@ from .. import options
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.data.columns import Columns
+    from cotarget.data.encoding import Encoding
 
 
 @click.command()
@@ -46,8 +46,8 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     Writes the rows of TABLE in their order, with p_<class> columns and a decision.
     """
     from cotarget import answers
-    from cotarget.data.reading import read_rows
-    from cotarget.data.writing import write_table
+    from cotarget.data.files.reading import read_rows
+    from cotarget.data.files.writing import write_table
     from cotarget.inference.losses import Loss
     from cotarget.inference.storage import load
 
@@ -61,7 +61,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     Loss.read(trained.classes, **costs)  # so that a wrong option is refused before any work
     prior = _either(given, "prior", _parse_prior)
 
-    columns = trained.columns
+    columns = trained.encoding
     rows = read_rows(
         table,
         text=[columns.subject, "label", *filter(None, [given["known"]])],
@@ -87,7 +87,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
             write_table(result, path)
 
 
-def _refuse_totals(rows: "pd.DataFrame", columns: "Columns") -> None:
+def _refuse_totals(rows: "pd.DataFrame", columns: "Encoding") -> None:
     """A total would otherwise pass as a subject of one row."""
     from cotarget.data.columns import find
 
@@ -126,7 +126,7 @@ def _either(given: dict[str, Any], option: str, parse: Any) -> Any:
 
 def _read_loss(path: Path) -> "pd.DataFrame":
     from cotarget.data.columns import find
-    from cotarget.data.reading import read_rows
+    from cotarget.data.files.reading import read_rows
 
     costs = read_rows(path, text=["truth"], required=["truth"])
     return costs.set_index(find(costs, "truth"))

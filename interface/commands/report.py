@@ -33,7 +33,7 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     The answer, which is also printed, is about the stack, with the paper's model beside it. If a
     model is stated without --auto, it is about the first --kernel that is not independent.
     """
-    from cotarget.data.writing import check_destination
+    from cotarget.data.files.writing import check_destination
     from cotarget.reporting import page
     from cotarget.text import paragraph
 

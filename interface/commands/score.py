@@ -25,7 +25,7 @@ def score(model: Path, table: Path, **given: Any) -> None:
 
     options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [model, table])
     fitted = load(model)
-    subject = fitted.trained_.columns.subject
+    subject = fitted.trained_.encoding.subject
     rows = options.read_labelled(
         table, given | {"subject": subject}, *filter(None, [given["group"]])
     )

@@ -36,7 +36,7 @@ def simulate(out: Path | None, subjects: int, kernel: str | None, **given: Any) 
     """
     import numpy as np
 
-    from cotarget.data.writing import write_table
+    from cotarget.data.files.writing import write_table
     from cotarget.models.liver import KERNEL, draw_counts, liver_cohort
     from cotarget.models.notation import as_kernel
 

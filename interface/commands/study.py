@@ -42,7 +42,7 @@ def study(
     sbc               simulation-based calibration of the two PyMC models
     calibration       calibration of the configuration probabilities
     """
-    from cotarget.data.writing import check_destination, replacing, write_table
+    from cotarget.data.files.writing import check_destination, replacing, write_table
     from cotarget.evaluation.studies.catalogue import named
     from cotarget.study_text import describe_study, long_table
 

@@ -7,10 +7,19 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.arrays import Array
-from cotarget.data.columns import Names, default_axes, numbers, select
+from cotarget.data.columns import (
+    Index,
+    Names,
+    PerRow,
+    Series,
+    class_number,
+    numbers,
+    per_row,
+    require_table,
+    select,
+)
+from cotarget.data.encoding import default_axes
 from cotarget.data.errors import InputError, listing
-from cotarget.data.labels import Index, PerRow, Series, class_number, per_row
-from cotarget.data.targets import require_table
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.joint import JointPrediction
 from cotarget.inference.losses import Loss

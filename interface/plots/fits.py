@@ -11,8 +11,8 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
+from cotarget.data.columns import PerRow
 from cotarget.data.errors import InputError
-from cotarget.data.labels import PerRow
 from cotarget.evaluation.curves import Marginal, correlation_at, marginals
 from cotarget.evaluation.pairs import correlogram
 from cotarget.inference.classifier import JointClassifier
@@ -82,7 +82,7 @@ def correlation(
     observed, kernel = correlogram(cohort, bins), model.specification().kernel
     farthest = observed["distance"].max() if len(observed) else np.ptp(cohort.coords)
     distances = np.linspace(0, 1, 201)[1:] ** 2 * (1.15 * farthest or 1)
-    drawn, axes = parameters_of(model.idata_), cohort.columns.coords
+    drawn, axes = parameters_of(model.idata_), cohort.encoding.coords
     dims = list(dict.fromkeys(dim for name in kernel.free for dim in kernel.dims(name)))
     canvas, keys = Canvas.of(ax, 1, (5.5, 4.2)), []
     for number, place in enumerate(product(*(drawn[dim].to_numpy() for dim in dims))):
@@ -115,7 +115,7 @@ def _require_fitted(model: object) -> None:
 
 
 def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow) -> Cohort:
-    used = model.trained_.columns
+    used = model.trained_.encoding
     if X is None:
         if not (used.coords and isinstance(model.record_, Fresh)):
             raise InputError(
@@ -126,7 +126,7 @@ def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow)
     options = asdict(used)
     options["coords"] = used.coords or model.coords
     cohort = Cohort.from_table(X, y, classes=model.classes, **options)
-    if not cohort.columns.coords:
+    if not cohort.encoding.coords:
         raise InputError("The table has no coordinates, so no distances. Name some (coords=).")
     return cohort
 

@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.arrays import Array
-from cotarget.data.columns import Names
+from cotarget.data.columns import Names, PerRow, class_number
 from cotarget.data.errors import InputError
-from cotarget.data.labels import PerRow, class_number
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.joint import JointPrediction
 

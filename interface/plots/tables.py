@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 
 from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
+from cotarget.data.columns import PerRow
 from cotarget.data.errors import InputError
-from cotarget.data.labels import PerRow
 from cotarget.evaluation.pairs import deviations, pairs_within
 
 from .canvas import Canvas, Where
@@ -108,13 +108,13 @@ def _first_features(
     cohort = X if isinstance(X, Cohort) else Cohort.from_table(X, y, read_coords=False, **columns)
     if cohort.n_features <= most:
         return cohort, ""
-    kept = replace(cohort.columns, features=cohort.columns.features[:most])
+    kept = replace(cohort.encoding, features=cohort.encoding.features[:most])
     note = f"\n(the first {most} of {cohort.n_features} features)"
-    return replace(cohort, columns=kept, features=cohort.features[:, :most]), note
+    return replace(cohort, encoding=kept, features=cohort.features[:, :most]), note
 
 
 def _names(cohort: Cohort, width: int) -> list[str]:
-    columns = cohort.columns
+    columns = cohort.encoding
     return [plain(title, width, lines=2) for title in columns.titles]
 
 

@@ -19,7 +19,7 @@ PLOTTED = 4  # features in the square, and half as many again as pairs
 
 
 def description(inquiry: Inquiry) -> Iterator[Block]:
-    cohort, columns = inquiry.cohort, inquiry.cohort.columns
+    cohort, columns = inquiry.cohort, inquiry.cohort.encoding
     sizes, blanks = np.bincount(cohort.subjects), int(np.isnan(cohort.features).sum())
     span = f"{sizes.min()} to {sizes.max()}, median {np.median(sizes):g}"
     used = {fold(name) for name in (columns.subject, *columns.features, *columns.coords)}

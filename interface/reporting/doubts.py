@@ -34,7 +34,7 @@ def doubts(inquiry: Inquiry) -> Iterator[Block]:
         listed.rename_axis("subject"),
         "{:.2f}",
     )
-    coords, alphas = list(cohort.columns.coords), result.costs.alphas
+    coords, alphas = list(cohort.encoding.coords), result.costs.alphas
     alpha = alphas[0] if len(alphas) == 1 else None
     draw = partial(plots.subject, result, X=inquiry.table, coords=coords, model=name, alpha=alpha)
     for subject in listed.index[:DRAWN]:

@@ -12,10 +12,10 @@ from sklearn.pipeline import make_pipeline
 
 from cotarget.data.checks import check_classes
 from cotarget.data.cohort import Cohort
-from cotarget.data.errors import InputError, warn
-from cotarget.data.labels import PerRow, Series
+from cotarget.data.columns import PerRow, Series
+from cotarget.data.errors import InputError
 from cotarget.evaluation.assessment import Assessment, Costs
-from cotarget.evaluation.contenders import COLUMN_OPTIONS, Contender, Steps, variants
+from cotarget.evaluation.contenders import Contender, Steps, variants
 from cotarget.evaluation.cross_validation import cross_validate
 from cotarget.evaluation.folds import Folds, Units
 from cotarget.inference.classifier import JointClassifier
@@ -53,7 +53,10 @@ class Inquiry:
             models[name] = steps
         first = next(iter(models.values()))
         table = X if first.front is None else clone(first.front).fit_transform(X, labels)
-        cohort = _with_coordinates(first, table, labels)
+        # A model that reads no coordinates must not be refused for a blank one.
+        cohort = Cohort.from_table(
+            table, labels, **first.column_options, require_coords=False, every_row=True
+        )
         check_classes(cohort, shrunk=True)  # a model may ask for more
         Costs.read(cohort.classes, options["positive"], options["alpha"])
         units, cv = Units.of(cohort, groups), options["cv"]
@@ -65,7 +68,7 @@ class Inquiry:
     @property
     def columns(self) -> dict[str, Any]:
         """The options by which a JointClassifier reads `table` as the first model does."""
-        return asdict(self.cohort.columns) | {"classes": list(self.cohort.classes)}
+        return asdict(self.cohort.encoding) | {"classes": list(self.cohort.classes)}
 
     @property
     def assessment(self) -> Assessment:
@@ -104,15 +107,3 @@ class Inquiry:
         if not isinstance(model, JointClassifier):
             return False
         return not (model.specification().is_shrunk or model.specification().heavy_tails)
-
-
-def _with_coordinates(steps: Steps, table: pd.DataFrame, labels: Series) -> Cohort:
-    """A model that reads no coordinates must not be refused for a blank one."""
-    options: dict[str, Any] = {name: getattr(steps.model, name, None) for name in COLUMN_OPTIONS}
-    options |= {"classes": getattr(steps.model, "classes", None), "every_row": True}
-    try:
-        return Cohort.from_table(table, labels, **options)
-    except InputError as error:
-        cohort = Cohort.from_table(table, labels, read_coords=False, **options)
-        warn(f"The coordinates are left out of the report. {error}")
-        return cohort

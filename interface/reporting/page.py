@@ -11,10 +11,9 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cotarget.data.errors import InputError, held_warnings, warn
-from cotarget.data.labels import PerRow
-from cotarget.data.progress import progress
-from cotarget.data.writing import replacing
+from cotarget.data.columns import PerRow
+from cotarget.data.errors import InputError, held_warnings, progress, warn
+from cotarget.data.files.writing import replacing
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.estimator import as_seed
 from cotarget.models.kernels import Kernel

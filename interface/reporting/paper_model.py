@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cotarget.data.errors import InputError, warn
-from cotarget.data.progress import progress
+from cotarget.data.errors import InputError, progress, warn
 from cotarget.evaluation.contenders import Contender, Steps
 from cotarget.inference.classifier import JointClassifier
 from cotarget.models.kernels import DistanceKernel, Independent
@@ -37,7 +36,7 @@ class PaperModel:
         ]
         usual, cohort = ["compound", "independent"], self.inquiry.cohort
         spatial = any(isinstance(as_kernel(each["kernel"]), DistanceKernel) for each in settings)
-        if cohort.columns.coords and not spatial:
+        if cohort.encoding.coords and not spatial:
             if (cohort.block_sizes.astype(float) ** 3).sum() <= AFFORDABLE:
                 usual.append("exponential")
             else:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from ..errors import InputError, listing
 from .cells import MISSING_MARKERS, name_key, tidy
-from .errors import InputError, listing
 
 ROWS_SEARCHED = 100
 

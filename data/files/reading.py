@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
+from ..errors import InputError, listing
 from .cells import Column, Grid, name_key, tidy
-from .decimals import decide_mark
 from .delimited import read_delimited
-from .errors import InputError, listing
 from .headers import Wanted
-from .numerals import as_text, as_values
+from .numerals import as_text, as_values, decide_mark
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 

@@ -1,7 +1,11 @@
-"""Split a CSV or TSV file into cells."""
+"""Split a CSV or TSV file into cells.
+
+Arrow's parser takes a file whose lines are all as wide as the header, and Python's any other.
+"""
 
 import csv
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice, zip_longest
@@ -9,15 +13,18 @@ from pathlib import Path
 
 import charset_normalizer
 import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 
-from .cells import Column, Grid, text_cells, tidy
-from .errors import InputError
+from ..errors import InputError
+from .cells import Column, Grid, name_key, text_cells, tidy, tidy_cells
 from .formulas import unprotect, unprotect_cells
-from .headers import ROWS_SEARCHED, Header, Wanted, find_header
-from .rectangles import fraction_columns, split_regular
+from .headers import ROWS_SEARCHED, Header, Rows, Wanted, find_header
 
 # The comma comes last and so loses ties: it also occurs in titles, names and numbers.
 _SEPARATORS = "\t;|,"
+
+_FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*(?:[eE][+-]?\d+)?")
 
 
 def read_delimited(path: Path, wanted: Wanted, text: Sequence[str], decimal: str | None) -> Grid:
@@ -27,8 +34,8 @@ def read_delimited(path: Path, wanted: Wanted, text: Sequence[str], decimal: str
     views = {separator: _first_rows(content, separator) for separator in separators}
     header = find_header(views, wanted)
     start = _body_start(content, header)
-    fractions = set() if decimal == "," else fraction_columns(views[header.view], header, text)
-    columns = split_regular(content, start, header, fractions)
+    fractions = set() if decimal == "," else _fraction_columns(views[header.view], header, text)
+    columns = _split_regular(content, start, header, fractions)
     columns = columns or _split_irregular(content[start:], header)
     return Grid(
         [Column(unprotect(each.name), unprotect_cells(each.text), each.stored) for each in columns],
@@ -110,3 +117,52 @@ def _has_row_numbers(rows: Sequence[Sequence[str]], named: int) -> bool:
         and any(tidy(row[-1]) for row in rows)
         and len({row[0] for row in rows}) == len(rows)
     )
+
+
+def _fraction_columns(first_rows: Rows, header: Header, text: Sequence[str]) -> set[int]:
+    """The positions that start like plain floats, and are worth parsing as such at once."""
+    if header.view == ";":  # there 1.234 may be more than a thousand
+        return set()
+    kept_as_typed = set(map(name_key, text))
+    return {
+        position
+        for row in first_rows[header.row : header.row + 10]
+        for position, (name, cell) in enumerate(zip(header.names, row, strict=False))
+        if _FRACTION.fullmatch(cell) and name_key(name) not in kept_as_typed
+    }
+
+
+def _split_regular(
+    content: bytes, start: int, header: Header, fractions: set[int]
+) -> list[Column] | None:
+    """The columns of the rows from byte `start` on, or None if they need a closer look."""
+    columns = _parse(content, start, header, fractions)
+    # With a comma in any cell the decimal mark is in question, and all cells count as evidence.
+    if fractions and (columns is None or any(column.contains(",") for column in columns)):
+        columns = _parse(content, start, header, set())
+    if columns and b'"' in content:
+        # Arrow lets an unclosed quote swallow rows, and keeps a quote that follows a space.
+        lines = content.count(b"\n", start, -1) + 1
+        if len(columns[0].text) != lines or f'{header.view} "'.encode() in content:
+            return None
+    return columns
+
+
+def _parse(content: bytes, start: int, header: Header, fractions: set[int]) -> list[Column] | None:
+    types = {
+        str(position): pa.float64() if position in fractions else pa.string()
+        for position in range(len(header.names))
+    }
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(content)[start:]),
+            pyarrow.csv.ReadOptions(column_names=list(types)),
+            pyarrow.csv.ParseOptions(delimiter=header.view, ignore_empty_lines=False),
+            pyarrow.csv.ConvertOptions(column_types=types, null_values=["", "NA"]),
+        )
+    except pa.ArrowInvalid:
+        return None
+    return [
+        Column.of_numbers(name, cells) if position in fractions else Column(name, tidy_cells(cells))
+        for position, (name, cells) in enumerate(zip(header.names, table.columns, strict=True))
+    ]

@@ -1,17 +1,31 @@
-"""Which columns are features, when the user does not say."""
+"""Which columns of a table a model reads: those that the user names, and the defaults."""
 
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from .arrays import Array
-from .columns import find, fold, is_unmeasured, to_floats
-from .errors import listing, warn
+from .columns import (
+    Names,
+    Series,
+    cell,
+    find,
+    fold,
+    is_unmeasured,
+    number_subjects,
+    numbers,
+    select,
+    to_floats,
+)
+from .errors import InputError, is_in_fold, listing, warn
 
+COORDINATES = ("x", "y", "z")
+MOST_FEATURES = 500
 # What pandas and R call the row numbers that they write or read back.
 _ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
 _TARGET_NUMBER_NAME = re.compile(
@@ -27,7 +41,105 @@ MOST_GRADES = 10  # a column with more values is a measurement, even if it is 0 
 _NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
 
 
-def default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: Array) -> list[str]:
+@dataclass(frozen=True)
+class Encoding:
+    """The columns that a model reads, and how it turns them into numbers."""
+
+    subject: str
+    features: tuple[str, ...]
+    log: tuple[str, ...] = ()
+    coords: tuple[str, ...] = ()
+
+    @staticmethod
+    def fit(
+        table: pd.DataFrame,
+        given: Series,
+        *,
+        subject: str,
+        features: Names,
+        exclude: Names,
+        log: Names,
+        coords: Names,
+    ) -> "Encoding":
+        """From names, globs and defaults, for the rows of `table` with the `given` labels."""
+        subject, label = str(find(table, subject)), str(given.name)
+        subjects, labels = number_subjects(table, subject)[0], pd.factorize(given)[0]
+        spent = {subject, *map(str, label_columns(table, label, labels))}
+        names = [str(name) for name in table.columns if str(name) not in spent]
+        unwanted = set(select(names, exclude, "a column to exclude"))
+        xyz = default_axes(names)
+        usual = [name for name in xyz if name not in unwanted and not _is_r_row_number(table, name)]
+        axes = select(names, usual if coords is None else coords, "a coordinate")
+        if len(axes) > 3:
+            raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
+        if features is None:
+            taken = unwanted.union(xyz, axes)
+            chosen = _default_features(
+                table, [name for name in names if name not in taken], subjects
+            )
+        else:
+            chosen = [name for name in select(names, features, "a feature") if name not in unwanted]
+        if not chosen:
+            raise InputError(
+                "No column is left to be a feature. Name some (features=, --features)."
+            )
+        # A fold can lack the exceptions by which the whole table passed.
+        _refuse_coded_labels(table, chosen, labels, nearly=features is None and not is_in_fold())
+        return Encoding(
+            subject, tuple(chosen), select(chosen, log, "a feature to take logs of"), axes
+        )
+
+    @property
+    def titles(self) -> list[str]:
+        """The features as they are modelled."""
+        return [f"log {name}" if name in self.log else name for name in self.features]
+
+    def feature_values(self, table: pd.DataFrame) -> Array:
+        """Y, after any logarithm. NaN where a value is missing, or its formula failed."""
+        values, logged = numbers(table, self.features, missing=is_unmeasured), set(self.log)
+        for name, column in zip(self.features, values.T, strict=True):
+            if name not in logged:
+                continue
+            if (column <= 0).any():
+                raise InputError(
+                    f"{cell(table, name, column <= 0)} is {column[column <= 0][0]:g}, which has "
+                    f"no logarithm. Correct it, or leave {name!r} out of the logged features."
+                )
+            np.log(column, out=column)
+        return values
+
+    def design(self, table: pd.DataFrame) -> Array:
+        """X, in which a class's mean is linear. The paper's is one column of ones."""
+        return np.ones((len(table), 1))
+
+
+def default_axes(names: Sequence[str]) -> list[str]:
+    """Those of x, y and z that are among the names."""
+    return [name for axis in COORDINATES for name in names if fold(name) == axis]
+
+
+def label_columns(table: pd.DataFrame, label: str, labels: Array) -> list[Any]:
+    """The labels' own column. Labels that come as an array have lost their name."""
+    named = (name for name in table.columns if str(name) == label or fold(name) == "label")
+    return [name for name in named if _gives_labels(table[find(table, name)], labels)]
+
+
+def _refuse_coded_labels(
+    table: pd.DataFrame, features: list[str], labels: Array, *, nearly: bool
+) -> None:
+    coded = [
+        name
+        for name in features
+        if _codes_labels(to_floats(table[find(table, name)]), labels, nearly=nearly)
+    ]
+    if coded:
+        raise InputError(
+            f"{listing(coded)} only code{'s' * (len(coded) == 1)} the label, with one value for a "
+            "whole class, and would give the answer away. Leave it out (exclude=, --exclude)."
+        )
+
+
+def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: Array) -> list[str]:
     """The columns of numbers that measure targets; the user is told of any other left out."""
     features, left_out = [], defaultdict(list)
     for name in candidates:
@@ -61,7 +173,7 @@ def describes_subjects(values: Array, subjects: Array, *, nearly: bool = False) 
     return bool(could_vary and exceptions == 0)
 
 
-def codes_labels(values: Array, labels: Array, *, nearly: bool) -> bool:
+def _codes_labels(values: Array, labels: Array, *, nearly: bool) -> bool:
     """Whether a column has one value in each class, and so tells the classes, or some, apart.
 
     It `nearly` does with a few exceptions, or if it is a grade of which one value marks one class.
@@ -97,7 +209,7 @@ def _exceptions(values: Array, groups: Array) -> tuple[int, float]:
     return len(values) - int(commonest.sum()), by_chance
 
 
-def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
+def _holds_numbers(cells: Series, values: Array) -> bool:
     """With cells such as `<0.5` or `3 mm` it still does, so as to be reported and not dropped."""
     parsed = ~np.isnan(values)
     if cells.dtype.kind in "fiu":
@@ -109,7 +221,7 @@ def _holds_numbers(cells: "pd.Series[Any]", values: Array) -> bool:
     return bool(parsed.sum() + nearly > (len(text) - nearly) / 4)
 
 
-def gives_labels(cells: "pd.Series[Any]", labels: Array) -> bool:
+def _gives_labels(cells: Series, labels: Array) -> bool:
     """Whether the labels follow from a column, which must then not come back as a feature."""
     codes, distinct = pd.factorize(cells, use_na_sentinel=False)
     label_of = np.empty(len(distinct), labels.dtype)
@@ -122,7 +234,7 @@ def is_written_row_number(name: object) -> bool:
     return name == "X" or (fold(name) != "id" and bool(_ROW_NUMBER_NAME.fullmatch(fold(name))))
 
 
-def is_r_row_number(table: pd.DataFrame, name: str) -> bool:
+def _is_r_row_number(table: pd.DataFrame, name: str) -> bool:
     """R's read.csv calls the row numbers that its write.csv wrote `X`."""
     return name == "X" and _counts_rows(name, to_floats(table[name]), np.arange(len(table)))
 

@@ -13,8 +13,8 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from ..errors import InputError, listing, warn
 from .cells import Column, Grid, name_key, spell, text_cells
-from .errors import InputError, listing, warn
 from .headers import ROWS_SEARCHED, Wanted, find_header, headers_naming
 
 

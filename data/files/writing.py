@@ -10,8 +10,8 @@ from uuid import uuid4
 
 import pandas as pd
 
+from ..errors import InputError
 from .cells import spell
-from .errors import InputError
 from .formulas import protect
 
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from ..errors import InputError
 from .cells import Cells, Column, Grid, spell, text_cells, tidy
-from .errors import InputError
 from .headers import Wanted
 
 
