@@ -260,6 +260,13 @@ class Cohort(Targets):
         return np.array([rows.T @ rows / max(len(rows) - 1, 1) for rows in of_class])
 
 
+def coordinates(cohort: Cohort) -> dict[str, list[Any]]:
+    """The `coords` of a PyMC model of this cohort."""
+    features, axes = list(cohort.encoding.features), list(cohort.encoding.coords)
+    coords = {"class": cohort.classes.tolist(), "feature": features, "other_feature": features}
+    return coords | ({"axis": axes} if axes else {})
+
+
 def _check_feature_count(features: Sequence[str]) -> None:
     if len(features) > MOST_FEATURES:
         raise InputError(

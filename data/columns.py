@@ -14,7 +14,7 @@ from .arrays import Array
 from .errors import InputError, listing, row_listing, warn
 
 Names: TypeAlias = str | Sequence[str] | None
-Values: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
+Cells: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
 
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
 
@@ -109,16 +109,16 @@ def numbers(
     return values
 
 
-def is_blank(cells: Values) -> Array:
+def is_blank(cells: Cells) -> Array:
     return _is_empty_or(cells, _BLANK)
 
 
-def is_unmeasured(cells: Values) -> Array:
+def is_unmeasured(cells: Cells) -> Array:
     """Blank, or a spreadsheet's error such as #DIV/0!."""
     return _is_empty_or(cells, f"{_BLANK}|{SPREADSHEET_ERROR}")
 
 
-def _is_empty_or(cells: Values, pattern: str) -> Array:
+def _is_empty_or(cells: Cells, pattern: str) -> Array:
     empty = np.array(cells.isna())
     if cells.dtype.kind != "O":
         return empty

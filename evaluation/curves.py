@@ -10,7 +10,8 @@ from ..data.arrays import Array
 from ..inference.peak import posterior_peak
 from ..inference.quadrature import integrate
 from ..models.closed_form import ClosedForm
-from ..models.kernels import DistanceKernel, Kernel, Values, common_correlation
+from ..models.kernels import Kernel
+from ..models.priors import Values
 
 # The cells along each parameter, by the number of parameters. Past two, a grid costs too much.
 CELLS = {1: 400, 2: 48}
@@ -50,10 +51,7 @@ def correlation_at(kernel: Kernel, draws: Values, offsets: Array) -> Array:
     `draws` holds the free parameters of one class, each with a leading axis of draws.
     """
     values = {name: np.expand_dims(each, 1) for name, each in draws.items()}
-    if isinstance(kernel, DistanceKernel):
-        found = kernel.between(kernel.gaps(offsets), values, np)
-    else:
-        found = common_correlation(kernel, values)
+    found = kernel.between(kernel.gaps(offsets), values, np)
     return np.asarray(found * np.ones((1, len(offsets))))
 
 

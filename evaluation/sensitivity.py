@@ -14,8 +14,7 @@ from ..data.cohort import Cohort
 from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
 from ..inference.classifier import JointClassifier
-from ..models.kernels import Kernel, Parameter
-from ..models.parameters import SCALE_SPREAD, typical_distance
+from ..models.kernels import SCALE_SPREAD, Kernel, Parameter, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
 from .contenders import Steps, choose_method
 from .cross_validation import cross_validate

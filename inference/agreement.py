@@ -1,7 +1,7 @@
 """The neighbours' part of a learned prior, for both kinds of compiled update."""
 
 from ..data.arrays import Array
-from ..models.compiling import inner
+from ..models._linalg import inner
 from .learned_prior import Ties
 
 

@@ -12,11 +12,10 @@ from ..data.checks import tell_wild_cells
 from ..data.cohort import Cohort
 from ..data.columns import Names, PerRow
 from ..data.errors import is_in_fold
-from ..models.conjugate import Conjugate
-from ..models.kernels import Kernel
-from ..models.notation import as_kernel
+from ..models.closed_form import Conjugate, CovariancePrior
+from ..models.kernels import Kernel, as_kernel
 from ..models.shrinkage import Shrunk
-from ..models.specification import CovariancePrior, Specification
+from ..models.specification import Specification
 from .disclosure import lone_classes, subjects_given_away
 from .draws import Sampling
 from .estimator import Estimator, as_seed

@@ -37,7 +37,7 @@ class Density:
     record: Callable[[Array], tuple[Array, ...]]  # the variables that were named, at a point
 
 
-compiled: deque[Compiled] = deque(maxlen=32)
+CACHE: deque[Compiled] = deque(maxlen=32)
 
 
 def density_of(
@@ -49,16 +49,16 @@ def density_of(
     """
     # What runs only once is not worth machine code, and no C compiler is needed.
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        known = next((c for c in compiled if structure and c.structure == structure), None)
+        known = next((c for c in CACHE if structure and c.structure == structure), None)
         initial = model.initial_point().values() if start is None or known is None else []
         shapes = [value.shape for value in initial]
         if start is None:
             start = np.concatenate([value.ravel() for value in initial])
         if known is None:
             inputs, graphs = _flat_graphs(model, names, shapes)
-            known = next((c for c in compiled if _same(c, inputs, graphs)), None)
+            known = next((c for c in CACHE if _same(c, inputs, graphs)), None)
         if known is None:
-            compiled.append(known := _compile(structure, inputs, graphs))
+            CACHE.append(known := _compile(structure, inputs, graphs))
     data = [np.array(variable.get_value(), order="C") for variable in model.data_vars]
     if len(known.inputs) > len(data) + 1:
         data.append(np.array([n for shape in shapes for n in shape], dtype=np.int64))

@@ -7,7 +7,6 @@ import numpy as np
 from ..data.arrays import Array, chunks
 from ..data.cohort import Targets
 from ..models.closed_form import not_positive_definite
-from ..models.kernels import DistanceKernel
 from .predictive import Predictive
 
 
@@ -16,9 +15,9 @@ class Correlations:
 
     def __init__(self, nodes: Predictive, targets: Targets, rows: Array) -> None:
         self.nodes, self.n = nodes, len(rows)
-        self.spatial = isinstance(nodes.kernel, DistanceKernel) and self.n > 1
+        self.spatial = not nodes.kernel.exchangeable and self.n > 1
         self._likeliest = nodes.log_weights[0].argmax(keepdims=True)
-        if isinstance(nodes.kernel, DistanceKernel):
+        if not nodes.kernel.exchangeable:
             self._gaps = nodes.kernel.gaps(targets.coords[rows, None] - targets.coords[rows])
         self._at_likeliest = self.at(self._likeliest)
         if self.spatial:
@@ -29,7 +28,7 @@ class Correlations:
 
     def at(self, which: Array) -> Array:
         kernel = self.nodes.kernel
-        if not isinstance(kernel, DistanceKernel):
+        if kernel.exchangeable:
             return np.ascontiguousarray(self.nodes.rho.swapaxes(0, 1)[which, ..., None])
         values = {
             name: (value[which] if kernel.per_class else value[which, None])[:, :, None, None]

@@ -9,7 +9,6 @@ import numpy as np
 from ..data.arrays import Array
 from ..data.checks import check_spread
 from ..data.cohort import Cohort
-from ..models.kernels import DistanceKernel
 from ..models.shrinkage import pooled_covariance
 from .mixed.predictive import Mixed
 from .predictive import Predictive
@@ -72,7 +71,7 @@ def _correlations(nodes: Predictive | None, n_classes: int) -> Array:
     if not isinstance(nodes, Student):  # draws and robust weights give no exact equation
         has_effects = isinstance(nodes, Mixed) and nodes.strays is None and nodes.n_nodes == 1
         rho = np.full(1, 0.5 * has_effects)
-    elif isinstance(nodes.kernel, DistanceKernel):  # at a large scale it is the compound kernel
+    elif not nodes.kernel.exchangeable:  # at a large scale it is the compound kernel
         rho = np.linspace(0, 0.999, min(nodes.n_nodes, 256))
     else:
         rho = nodes.rho[..., 0]

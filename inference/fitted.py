@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from ..data.cohort import Cohort
-from ..models.closed_form import ClosedForm
-from ..models.conjugate import Conjugate
+from ..models.closed_form import ClosedForm, Conjugate
 from .draws import Draws
 from .learned_prior import Learned
 from .posterior import Posterior

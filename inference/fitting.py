@@ -7,10 +7,8 @@ import numpy as np
 
 from ..data.cohort import Cohort
 from ..data.errors import listing, warn
-from ..models.closed_form import ClosedForm
-from ..models.conjugate import Conjugate
+from ..models.closed_form import ClosedForm, ConjugatePrior
 from ..models.kernels import Kernel
-from ..models.shrinkage import Shrunk
 from ..models.specification import Specification
 from . import summaries
 from .draws import Draws, Sampling
@@ -47,7 +45,7 @@ def fit(
 
 
 def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True) -> Any:
-    from ..models.graphs import collapsed_model, full_model
+    from ..models.pymc import collapsed_model, full_model
     from .mixed.estimate import estimate
     from .mixed.fitting import graph_around
 
@@ -55,7 +53,7 @@ def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True
     kernel, prior = specification.kernel, specification.covariance_prior
     if not (specification.is_separable and cohort.is_complete):
         return graph_around(cohort, specification, estimate(cohort, specification), collapse)
-    if collapse and isinstance(prior, Conjugate | Shrunk):
+    if collapse and isinstance(prior, ConjugatePrior):
         return collapsed_model(cohort, kernel, prior)
     return full_model(cohort, kernel, prior)
 
@@ -69,7 +67,7 @@ def _fit_separable(
     collapse: bool,
 ) -> Fit:
     kernel, prior = specification.kernel, specification.covariance_prior
-    if not isinstance(prior, Conjugate | Shrunk):
+    if not isinstance(prior, ConjugatePrior):
         draws = _nuts().sample_full(cohort, specification, sampling, rng)
         summary = summaries.of_draws(draws, cohort, kernel)
         return Fit(posterior_from_full_draws(draws, kernel), draws, summary, None)

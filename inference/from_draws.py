@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, coordinates
 from ..data.columns import PerRow
 from ..data.errors import InputError, listing
-from ..models.closed_form import ClosedForm
-from ..models.conjugate import Conjugate
-from ..models.dimensions import MU, SIGMA, coordinates
-from ..models.kernels import DistanceKernel, Kernel
-from ..models.notation import as_kernel
+from ..models.closed_form import MU, SIGMA, ClosedForm, Conjugate
+from ..models.kernels import Kernel, as_kernel
 from .diagnostics import check_draws, convergence
 from .draws import Draws
 from .fitting import posterior_from_draws, posterior_from_full_draws
@@ -60,7 +57,7 @@ def predict_from_draws(
         _require_same_posterior(draws, form, posterior)
     check_draws(draws)
     trained = Trained.of(cohort, Belief(posterior), seed)
-    if not isinstance(kernel, DistanceKernel):
+    if kernel.exchangeable:
         trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
     return trained.predict(new, prior, known, positive)
 

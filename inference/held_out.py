@@ -14,8 +14,8 @@ from ..models.closed_form import (
     log_evidence_constant,
     weighted_covariance,
 )
-from ..models.kernels import Independent, Values
-from ..models.parameters import SCALE_SPREAD, typical_distance
+from ..models.kernels import SCALE_SPREAD, Independent, typical_distance
+from ..models.priors import Values
 from ..models.sums import Sums, blocks_of
 from .posterior import Posterior, normalised
 from .predictive import Predictive
@@ -27,7 +27,7 @@ class Folds:
 
     def __init__(self, form: ClosedForm) -> None:
         self.form, self.cohort = form, form.cohort
-        self._plain = blocks_of(self.cohort, Independent()).at(Independent(), {}, 1)
+        self._plain = blocks_of(self.cohort, Independent()).at({})
         self._log_typical: tuple[Array, Array] | None = None
         if form.kernel.free.get("scale", True) is None:
             by_axis = "axis" in form.kernel.dims("scale")
@@ -37,11 +37,11 @@ class Folds:
             )
 
     def whole_sums(self, nodes: Predictive) -> Sums:
-        return self.form.blocks.at(self.form.kernel, nodes.values, nodes.n_nodes)
+        return self.form.blocks.at(nodes.values, nodes.n_nodes)
 
     def sums(self, whole: Sums, nodes: Predictive, subjects: Array) -> Sums:
         part, kernel = self.cohort.take_subjects(subjects, keep_centre=True), self.form.kernel
-        own = blocks_of(part, kernel, by_subject=True).at(kernel, nodes.values, nodes.n_nodes)
+        own = blocks_of(part, kernel, by_subject=True).at(nodes.values, nodes.n_nodes)
         return Sums(*(total - mine.swapaxes(0, 1) for total, mine in zip(whole, own, strict=True)))
 
     def counts(self, subjects: Array) -> Array:
@@ -60,7 +60,7 @@ class Folds:
 
     def _covariances(self, subjects: Array) -> Array:
         part = self.cohort.take_subjects(subjects, keep_centre=True)
-        own = blocks_of(part, Independent(), by_subject=True).at(Independent(), {}, 1)
+        own = blocks_of(part, Independent(), by_subject=True).at({})
         gram = self._plain.gram - own.gram.swapaxes(0, 1)
         return weighted_covariance(gram, self.counts(subjects))
 

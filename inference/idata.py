@@ -6,10 +6,9 @@ import numpy as np
 import xarray as xr
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, coordinates
 from ..models.closed_form import ClosedForm, Conditional
-from ..models.dimensions import OF_VARIABLE, coordinates
-from ..models.kernels import DistanceKernel
+from ..models.effects import OF_VARIABLE
 from .draws import Draws
 from .fitted import Fit
 from .pointwise import log_likelihoods
@@ -34,7 +33,7 @@ def build_idata(cohort: Cohort, fit: Fit, rng: np.random.Generator) -> xr.DataTr
     cells = LOG_LIKELIHOOD_CELLS if fit.is_separable(cohort) else MIXED_CELLS
     scored = max(cells // cohort.n_subjects, FEWEST_DRAWS)
     most = min(SIGMA_CELLS // (cohort.n_classes * cohort.n_features**2), MOST_THINNING * scored)
-    if isinstance(kernel, DistanceKernel) and not draws.only(kernel.free).is_constant:
+    if not kernel.exchangeable and not draws.only(kernel.free).is_constant:
         sizes = cohort.block_sizes.astype(float)
         work = (sizes**3 / 6 + sizes * (100 + cohort.n_features**2)).sum()
         most = min(most, int(FACTORISING_WORK / work))

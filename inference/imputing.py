@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import chdtri, gammaln, ndtr
 
 from ..data.arrays import Array
-from ..models.students import invert_triangular
+from ..models.closed_form import invert_triangular
 from .minors import subset_sizes
 from .separable import Student
 

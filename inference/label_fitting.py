@@ -8,7 +8,7 @@ from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..models.kernels import Independent
 from ..models.label_models import LabelModel, Statistics, label_model_for
-from ..models.parameters import Parameters
+from ..models.priors import Parameters
 from . import summaries
 from .draws import Draws, Sampling
 from .fitted import Fit

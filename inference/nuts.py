@@ -14,7 +14,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 from ..data.arrays import Array
 from ..data.cohort import Cohort
 from ..models.closed_form import ClosedForm
-from ..models.graphs import collapsed_model, full_model
+from ..models.pymc import collapsed_model, full_model
 from ..models.specification import Specification
 from .compilation import Density, density_of
 from .draws import Draws, Sampling

@@ -13,8 +13,9 @@ import numpy as np
 from ..data.arrays import Array, chunks, in_threads, log_sum_exp
 from ..data.checks import wild_cells
 from ..data.cohort import Cohort, Targets, inner_folds, sample_of_subjects
+from ..models.closed_form import invert_triangular
 from ..models.shrinkage import pooled_covariance
-from ..models.students import Students, invert_triangular
+from ..models.students import Students
 
 LEAST_LIMIT = 3.5  # passed by a few in 10,000 normal targets
 FAR_IN_TRAINING = 0.005  # the limit rises until at most this share of held-out targets passes it

@@ -10,7 +10,7 @@ from scipy.optimize import minimize
 from ..data.arrays import Array
 from ..data.errors import InputError
 from ..models.closed_form import ClosedForm
-from ..models.parameters import REACH
+from ..models.priors import REACH
 
 LogDensity: TypeAlias = Callable[[Array], Array]  # points (count, size) to (count,)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..data.arrays import Array, log_sum_exp
 from ..data.cohort import Cohort
-from ..models.likelihood import log_likelihood_by_subject
+from ..models.sums import log_likelihood_by_subject
 from .fitted import Fit
 from .label_prior import LabelPrior
 from .labelings import all_configurations

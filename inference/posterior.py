@@ -8,7 +8,6 @@ import numpy as np
 from ..data.arrays import Array, Batch, chunks, log_sum_exp
 from ..data.cohort import Targets
 from ..models.closed_form import ClosedForm
-from ..models.kernels import DistanceKernel
 from .enumeration import Weighed, weigh
 from .predictive import Predictive
 from .rules import Rule, compress
@@ -54,11 +53,11 @@ class Posterior:
         form: ClosedForm, bulk: Rule, wide: Rule, levels: Array, *, sampled: bool
     ) -> "Posterior":
         small = compress(bulk, form.parameters)
-        if isinstance(form.kernel, DistanceKernel) and form.parameters.size == 1:
+        if not form.kernel.exchangeable and form.parameters.size == 1:
             small = [_positive_definite(form, rule) for rule in small]
         rungs = [np.full(len(rule.points), number) for number, rule in enumerate(small)]
         stacked = Rule(*map(np.concatenate, zip(*small, wide, strict=True)))
-        smooth = form.parameters.size == 1 and not isinstance(form.kernel, DistanceKernel)
+        smooth = form.parameters.size == 1 and form.kernel.exchangeable
         return Posterior(
             _student(form, stacked),
             np.concatenate([*rungs, len(small) + levels]),

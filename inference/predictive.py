@@ -8,8 +8,8 @@ import numpy as np
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
-from ..models.kernels import Kernel, Values
-from ..models.sums import class_rho
+from ..models.kernels import Kernel
+from ..models.priors import Values
 from .learned_prior import Ties
 
 if TYPE_CHECKING:
@@ -65,4 +65,4 @@ class Predictive(ABC):
     @property
     def rho(self) -> Array:
         """(classes or 1, nodes, 1)"""
-        return class_rho(self.kernel, self.values, self.n_nodes).T[..., None]
+        return self.kernel.class_correlations(self.values, self.n_nodes).T[..., None]

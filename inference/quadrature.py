@@ -8,7 +8,7 @@ from scipy.ndimage import binary_dilation
 from ..data.arrays import Array, log_sum_exp
 from ..data.errors import warn
 from ..models.closed_form import ClosedForm
-from ..models.parameters import REACH
+from ..models.priors import REACH
 from .peak import Peak
 from .rules import Rule
 

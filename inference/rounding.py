@@ -7,7 +7,7 @@ each feature's spread given the others, so units and nearly collinear features c
 import numpy as np
 
 from ..data.arrays import Array
-from ..models.students import invert_triangular
+from ..models.closed_form import invert_triangular
 from .separable import Student
 
 # In standard deviations of a target.

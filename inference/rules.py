@@ -9,7 +9,7 @@ from scipy.linalg import eigh_tridiagonal
 from scipy.optimize import nnls
 
 from ..data.arrays import Array, log_sum_exp
-from ..models.parameters import Parameters
+from ..models.priors import Parameters
 
 MOST_GAUSS_NODES = 24
 MOST_SUBSET_NODES = 300

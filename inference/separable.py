@@ -11,9 +11,15 @@ import numpy as np
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
-from ..models.closed_form import Conditional, log_multigamma, not_positive_definite
-from ..models.kernels import DistanceKernel, Kernel, Values
-from ..models.students import Students, invert_triangular
+from ..models.closed_form import (
+    Conditional,
+    invert_triangular,
+    log_multigamma,
+    not_positive_definite,
+)
+from ..models.kernels import Kernel
+from ..models.priors import Values
+from ..models.students import Students
 from .labelings import class_subsets
 from .learned_prior import Ties
 from .minors import is_positive_definite, log_minors, log_minors_and_traces, pick, subset_sizes
@@ -44,7 +50,7 @@ class Separable(Predictive):
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
         features = targets.features[batch.rows]
-        if isinstance(self.kernel, DistanceKernel):
+        if not self.kernel.exchangeable:
             psi, valid = self.correlations(targets, batch)
             by_subset = self.by_subset(features, psi)
             by_subset[:, :, ~np.broadcast_to(valid, by_subset.shape[2:])] = -np.inf
@@ -86,7 +92,6 @@ class Separable(Predictive):
     def correlations(self, targets: Targets, batch: Batch) -> tuple[Array, Array]:
         """Psi as (n, n, classes or 1, nodes, subjects), and where it is positive definite."""
         kernel, n = self.kernel, batch.rows.shape[1]
-        assert isinstance(kernel, DistanceKernel)
         coords = targets.coords[batch.rows.T]
         later, earlier = np.tril_indices(n, -1)
         values = {

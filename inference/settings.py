@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..data.errors import InputError
-from ..models.conjugate import Conjugate
-from ..models.kernels import DistanceKernel, Kernel
+from ..models.closed_form import Conjugate
+from ..models.kernels import Kernel, as_kernel
 from ..models.lkj import LKJ
-from ..models.notation import as_kernel
 from ..models.shrinkage import Shrunk
 
 _PRIORS: dict[str, type[Any]] = {"Conjugate": Conjugate, "LKJ": LKJ, "Shrunk": Shrunk}
@@ -18,7 +17,7 @@ _PRIORS: dict[str, type[Any]] = {"Conjugate": Conjugate, "LKJ": LKJ, "Shrunk": S
 def to_data(value: Any) -> Any:
     """For `json.dumps`: what stands for a value that JSON does not know."""
     if isinstance(value, Kernel):
-        probe = {"probe": _probe(value)} if value.is_own() else {}
+        probe = {"probe": value.probe_values()} if value.is_own() else {}
         return {"type": "kernel", "text": str(value), **probe}
     if isinstance(value, Conjugate | LKJ | Shrunk) and type(value).__name__ in _PRIORS:
         return {"type": type(value).__name__, **asdict(value)}
@@ -35,7 +34,7 @@ def from_data(fields: dict[str, Any]) -> Any:
     kind = fields.get("type")
     if kind == "kernel":
         kernel = as_kernel(fields["text"])
-        if "probe" in fields and not np.allclose(_probe(kernel), fields["probe"], atol=0):
+        if "probe" in fields and not np.allclose(kernel.probe_values(), fields["probe"], atol=0):
             raise InputError(
                 f"The kernel {kernel} is not defined as it was when the model was saved. "
                 "Restore that definition, or fit again."
@@ -44,13 +43,3 @@ def from_data(fields: dict[str, Any]) -> Any:
     if kind in _PRIORS:
         return _PRIORS[kind](**{name: v for name, v in fields.items() if name != "type"})
     return fields
-
-
-def _probe(kernel: Kernel) -> list[float]:
-    """A few values of a user's kernel, by which another of the same name is told from it."""
-    typical = {name: prior.typical if prior else 1.0 for name, prior in kernel.free.items()}
-    bound: Any = kernel.at(typical)
-    if not isinstance(kernel, DistanceKernel):
-        return [float(getattr(bound, "rho", 0))]
-    distances = np.array([0.03, 0.3, 0.9] if kernel.compact else [0.03, 0.9, 3.0])
-    return [bound.scale, bound.nugget, *bound.correlation(distances, np).tolist()]

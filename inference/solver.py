@@ -8,7 +8,6 @@ import numpy as np
 
 from ..data.arrays import Array, Batch
 from ..data.cohort import Targets
-from ..models.kernels import DistanceKernel
 from ..models.specification import check_sizes
 from .configurations import Configurations, Job, Source
 from .imputing import MOST_SUBSETS, Imputing
@@ -83,7 +82,7 @@ class Solver(Source):
 
     def check(self, batch: Batch) -> None:
         nodes = self.posterior.nodes
-        if isinstance(nodes.kernel, DistanceKernel):
+        if not nodes.kernel.exchangeable:
             dense = isinstance(nodes, Mixed)
             check_sizes(self.targets, nodes.kernel, dense=dense, among=batch.groups)
 

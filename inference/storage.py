@@ -16,7 +16,7 @@ from ..data.arrays import Array
 from ..data.encoding import Encoding
 from ..data.errors import InputError, listing, warn
 from ..data.files.writing import replacing
-from ..models.dimensions import OF_VARIABLE
+from ..models.effects import OF_VARIABLE
 from .auto import AutoClassifier
 from .classifier import JointClassifier
 from .estimator import Estimator

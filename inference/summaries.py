@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, coordinates
 from ..models.closed_form import ClosedForm
-from ..models.dimensions import coordinates
-from ..models.kernels import Kernel, Values
+from ..models.kernels import Kernel
+from ..models.priors import Values
 from .diagnostics import check_draws
 from .draws import Draws
 from .rules import Rule

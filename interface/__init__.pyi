@@ -1,5 +1,6 @@
 from . import plots as plots
 from .data.cohort import Cohort as Cohort
+from .data.cohort import coordinates as coordinates
 from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
@@ -24,11 +25,7 @@ from .inference.from_draws import predict_from_draws as predict_from_draws
 from .inference.joint import JointPrediction as JointPrediction
 from .inference.storage import load as load
 from .models.closed_form import ClosedForm as ClosedForm
-from .models.conjugate import Conjugate as Conjugate
-from .models.dimensions import coordinates as coordinates
-from .models.graphs import collapsed_model as collapsed_model
-from .models.graphs import full_model as full_model
-from .models.graphs import separable_likelihood as separable_likelihood
+from .models.closed_form import Conjugate as Conjugate
 from .models.kernels import Circular as Circular
 from .models.kernels import Compound as Compound
 from .models.kernels import DistanceKernel as DistanceKernel
@@ -45,7 +42,10 @@ from .models.priors import Beta as Beta
 from .models.priors import Gamma as Gamma
 from .models.priors import LogNormal as LogNormal
 from .models.priors import Uniform as Uniform
+from .models.pymc import collapsed_model as collapsed_model
+from .models.pymc import full_model as full_model
+from .models.pymc import separable_likelihood as separable_likelihood
 from .models.shrinkage import Shrunk as Shrunk
-from .models.simulation import simulate as simulate
+from .models.simulate import simulate as simulate
 from .reporting.page import Report as Report
 from .reporting.page import report as report

@@ -158,7 +158,7 @@ def as_typed(
 def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":
     from cotarget.inference.classifier import JointClassifier
     from cotarget.inference.draws import Sampling
-    from cotarget.models.notation import as_kernel
+    from cotarget.models.kernels import as_kernel
 
     Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
     model = JointClassifier(

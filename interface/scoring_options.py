@@ -58,7 +58,7 @@ def kernels(default: str) -> Callable[[options.Command], options.Command]:
 
 def read_kernels(texts: Sequence[str]) -> list["Kernel"]:
     from cotarget.evaluation.contenders import PAPER_KERNELS
-    from cotarget.models.notation import as_kernel
+    from cotarget.models.kernels import as_kernel
 
     return [k for text in texts for k in (PAPER_KERNELS if text == "paper" else [as_kernel(text)])]
 

@@ -1,25 +1,113 @@
-"""What is exact given the kernel's parameters: the evidence, and the posterior of mu and Sigma.
+"""What is exact given the kernel's parameters, under the conjugate prior of eq. 10.
 
-These are `paper.log_evidence` and `paper.draw_mu_and_sigma`, for many values at once.
+That is the evidence (eq. 12, `paper.log_evidence`) and the posterior of mu and Sigma (eq. 13,
+`paper.draw_mu_and_sigma`), here for many values of the parameters at once.
 """
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from scipy.special import gammaln
 
 from ..data.arrays import Array, Tensor, chunks
+from ..data.checks import check_covariances
 from ..data.cohort import Cohort
 from ..data.errors import InputError
-from .conjugate import Conjugate, PriorSums
-from .kernels import Kernel, Values
-from .notation import as_kernel
-from .parameters import Parameters
-from .shrinkage import Shrunk, as_conjugate
+from .kernels import Kernel, as_kernel
+from .priors import Values
 from .sums import Sums, blocks_of
+
+# The dimensions of mu and Sigma, in a PyMC model and in its draws.
+MU = ("class", "feature")
+SIGMA = ("class", "feature", "other_feature")
+
+
+class PriorSums(NamedTuple):
+    """A conjugate prior as pseudo-data, to be added to the data's sums."""
+
+    gram: Tensor  # (..., classes, 1 + features, 1 + features); the mean is relative to `centre`
+    dof: Tensor  # (..., classes): of the posterior inverse Wishart, so with the data counted
+
+
+class ConjugatePrior(ABC):
+    """Any prior of mu and Sigma that has the closed form."""
+
+    @abstractmethod
+    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> "Conjugate":
+        """What it comes to, for a cohort without missing values."""
+
+
+@dataclass(frozen=True)
+class Conjugate(ConjugatePrior):
+    """Sigma ~ inverse Wishart(delta, omega) and mu ~ N(mean, Sigma / weight), for each class.
+
+    The defaults are the paper's: delta = m - 1, omega = delta times the class's sample covariance,
+    and a flat prior on mu (weight 0). That prior is improper and depends on the data. For one
+    that is neither, give all four, with delta above m - 1.
+
+    `omega` is a number (times the identity), an m x m matrix or one for each class; `mean` is a
+    number, m numbers or m for each class. Both are in the units of the features, after any log.
+    """
+
+    delta: float | None = None
+    omega: Any = None
+    mean: Any = 0.0
+    weight: float = 0.0
+
+    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> "Conjugate":
+        return self
+
+    def delta_for(self, n_features: int) -> float:
+        delta = n_features - 1 if self.delta is None else self.delta
+        if not (n_features - 1 <= delta < np.inf and 0 <= self.weight < np.inf):
+            raise InputError(
+                f"With {n_features} features, delta must be at least {n_features - 1}, and weight "
+                f"at least 0: not {self}."
+            )
+        return float(delta)
+
+    def is_proper(self, n_features: int) -> bool:
+        return self.weight > 0 and self.delta_for(n_features) > n_features - 1
+
+    def omega_for(self, cohort: Cohort) -> Array:
+        """(classes, features, features)"""
+        if self.omega is None:
+            check_covariances(cohort)
+            return self.delta_for(cohort.n_features) * cohort.class_covariances
+        return self.given_omega(cohort.n_classes, cohort.n_features)
+
+    def given_omega(self, n_classes: int, m: int) -> Array:
+        given = np.asarray(self.omega, dtype=float)
+        omega = _broadcast("omega", given if given.ndim else given * np.eye(m), (n_classes, m, m))
+        if given.ndim == 1 or not np.allclose(omega, omega.mT, atol=0):
+            raise InputError("omega must be a number or a symmetric matrix.")
+        try:
+            np.linalg.cholesky(omega)
+        except np.linalg.LinAlgError:
+            raise InputError("omega must be positive definite.") from None
+        return omega
+
+    def mean_for(self, n_classes: int, m: int) -> Array:
+        return _broadcast("mean", np.asarray(self.mean, dtype=float), (n_classes, m))
+
+    def sums(self, omega: Array, counts: Array, centre: Array) -> PriorSums:
+        """The prior with this `omega`, for classes of `counts` targets centred at `centre`."""
+        n_classes, m = centre.shape
+        row = np.column_stack([np.ones(n_classes), self.mean_for(n_classes, m) - centre])
+        gram = np.zeros((*omega.shape[:-2], m + 1, m + 1))
+        gram[..., 1:, 1:] = omega
+        gram += self.weight * row[:, :, None] * row[:, None, :]
+        # A flat prior leaves one target to be spent on the mean.
+        return PriorSums(gram, self.delta_for(m) + counts - (self.weight == 0))
+
+
+# The prior of mu and Sigma: conjugate, or a function that creates them as PyMC variables.
+CovariancePrior: TypeAlias = ConjugatePrior | Callable[[Cohort], tuple[Tensor, Tensor]]
 
 
 class Conditional(NamedTuple):
@@ -68,17 +156,6 @@ def log_evidence_constant(dof: Array, delta: float, m: int) -> Array:
     return log_multigamma(dof / 2, m) - (dof - delta) * m / 2 * math.log(math.pi)
 
 
-def log_multigamma(a: Array, m: int) -> Array:
-    terms = gammaln(np.asarray(a)[..., None] - np.arange(m) / 2)
-    return np.asarray(terms.sum(-1) + m * (m - 1) / 4 * np.log(np.pi))
-
-
-def log_determinant(matrices: Array) -> Array:
-    """Infinite where a matrix is singular, which makes its evidence 0."""
-    sign, value = np.linalg.slogdet(matrices)
-    return np.asarray(np.where(sign > 0, value, np.inf))
-
-
 class ClosedForm:
     """The model of a cohort with mu and Sigma integrated out, in NumPy.
 
@@ -91,13 +168,13 @@ class ClosedForm:
         self,
         cohort: Cohort,
         kernel: Kernel | str = "compound",
-        prior: Conjugate | Shrunk = Conjugate(),
+        prior: ConjugatePrior = Conjugate(),
         *,
         empirical: bool = False,
     ) -> None:
-        prior = as_conjugate(prior, cohort, as_kernel(kernel))
-        self.cohort, self.kernel, self.prior = cohort, as_kernel(kernel), prior
-        self.parameters = Parameters.of(self.kernel, cohort)
+        self.cohort, self.kernel = cohort, as_kernel(kernel)
+        self.prior = prior = prior.as_conjugate(cohort, self.kernel)
+        self.parameters = self.kernel.parameters_for(cohort)
         self.blocks = blocks_of(cohort, self.kernel)
         self.delta = prior.delta_for(cohort.n_features)
         self.omega = prior.omega_for(cohort)
@@ -116,11 +193,13 @@ class ClosedForm:
         return self.log_evidence(self.parameters.values(points)) + self.parameters.log_prior(points)
 
     def conditional(self, values: Values) -> Conditional:
+        """The posterior of mu and Sigma given the parameters, eq. 13."""
         centre = self.cohort.class_means
         parts = [Conditional.of(sums, self.prior_sums(sums), centre) for sums in self._sums(values)]
         return Conditional(*map(np.concatenate, zip(*parts, strict=True)))
 
     def omega_at(self, sums: Sums) -> Array:
+        """Under empirical Bayes it follows the parameters: eq. 18, `paper.empirical_omega`."""
         if not self.empirical:
             return self.omega
         return self.delta * weighted_covariance(sums.gram, self.cohort.class_counts)
@@ -134,7 +213,7 @@ class ClosedForm:
     def singular_subject(self, values: Values) -> InputError:
         """The error for values at which some subject's Psi is not positive definite."""
         blocks = blocks_of(self.cohort, self.kernel, by_subject=True)
-        subject = blocks.at(self.kernel, values, 1).log_det[0].sum(-1).argmax()
+        subject = blocks.at(values).log_det[0].sum(-1).argmax()
         return not_positive_definite(self.cohort.subject_ids[subject], self.kernel)
 
     def _sums(self, values: Values) -> list[Sums]:
@@ -143,9 +222,7 @@ class ClosedForm:
         arrays = {name: np.atleast_1d(np.asarray(v, dtype=float)) for name, v in values.items()}
         count = max(map(len, arrays.values()), default=1)
         return [
-            self.blocks.at(
-                self.kernel, {k: v[run] for k, v in arrays.items()}, run.stop - run.start
-            )
+            self.blocks.at({k: v[run] for k, v in arrays.items()}, run.stop - run.start)
             for run in chunks(count, cells_each=self.omega.size)
         ]
 
@@ -177,3 +254,27 @@ def not_positive_definite(subject: object, kernel: Kernel) -> InputError:
         f"kernel {kernel}. Targets at the same or very close coordinates need a nugget, which is "
         "estimated by default; in three dimensions, use the spherical kernel, not the circular."
     )
+
+
+def _broadcast(name: str, given: Array, shape: tuple[int, ...]) -> Array:
+    if given.shape != shape[len(shape) - given.ndim :] or not np.isfinite(given).all():
+        raise InputError(
+            f"{name} must be finite, of shape {shape[1:]} or {shape}; it has shape {given.shape}."
+        )
+    return np.broadcast_to(given, shape)
+
+
+def log_multigamma(a: Array, m: int) -> Array:
+    terms = gammaln(np.asarray(a)[..., None] - np.arange(m) / 2)
+    return np.asarray(terms.sum(-1) + m * (m - 1) / 4 * np.log(np.pi))
+
+
+def log_determinant(matrices: Array) -> Array:
+    """Infinite where a matrix is singular, which makes its evidence 0."""
+    sign, value = np.linalg.slogdet(matrices)
+    return np.asarray(np.where(sign > 0, value, np.inf))
+
+
+def invert_triangular(lower: Array) -> Array:
+    # Transposed, the solver never pivots, so features of very different units stay accurate.
+    return np.ascontiguousarray(np.linalg.inv(lower.mT).mT)

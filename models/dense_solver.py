@@ -4,10 +4,9 @@ import numpy as np
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from .cholesky import invert
+from ._linalg import invert
 from .effects import Point
 from .kernels import Kernel
-from .simulation import correlation_matrices
 from .slopes import LOG_2PI, Slopes, apply
 
 
@@ -24,7 +23,7 @@ class Dense:
                 for name, value in point.values.items()
             }
             same = labels[:, :, None] == labels[:, None]
-            psi = same * correlation_matrices(kernel, values, cohort.coords[rows])
+            psi = same * kernel.correlation_matrices(values, cohort.coords[rows])
             covariance = psi[:, :, None, :, None] * point.sigma[labels][:, :, :, None]
             covariance += same[:, :, None, :, None] * point.block[:, None] + point.subject[:, None]
             seen = ~cohort.missing[rows].reshape(-1, size)

@@ -10,13 +10,18 @@ import numpy as np
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from .kernels import Values
+from .closed_form import MU, SIGMA
+from .priors import Values
 from .shrinkage import pooled_covariance
 
 # T and B are inverse Wishart, with this share of the pooled covariance as their mean, and with the
 # weight of this many subjects.
 EFFECT_SHARE = 0.2
 EFFECT_STRENGTH = 2.0
+
+
+EFFECT = ("feature", "other_feature")
+OF_VARIABLE = {"mu": MU, "Sigma": SIGMA, "subject_covariance": EFFECT, "class_covariance": EFFECT}
 
 
 class Point(NamedTuple):

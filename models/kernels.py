@@ -1,8 +1,8 @@
-"""Kernels: the correlation Psi between the targets of one class in one subject."""
+"""Kernels: the correlation Psi between the targets of one class in one subject (eq. 2 to 5)."""
 
+import ast
 import copy
 import math
-from collections.abc import Mapping
 from dataclasses import Field, dataclass, field, fields
 from inspect import get_annotations
 from numbers import Real
@@ -12,14 +12,19 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from ..data.arrays import Array, Tensor
+from ..data.cohort import Cohort, Targets
 from ..data.errors import InputError, listing
-from .priors import Prior, Uniform
+from .priors import PRIORS, LogNormal, Parameters, Prior, Uniform, Values
 
 # A number is fixed, a pair is a uniform prior. Inside `correlation` it is an array of values.
 Parameter: TypeAlias = Any
-Values: TypeAlias = Mapping[str, Tensor]
+
+# The default prior puts the scale within 19 times the typical distance, either way, at 95%.
+SCALE_SPREAD = 1.5
+
 
 SMALLEST_NUGGET = 1e-6
+MOST_TARGETS_BY_DISTANCE = 1500  # of a subject
 KERNELS: dict[str, type["Kernel"]] = {}
 
 
@@ -38,7 +43,82 @@ class Kernel:
 
     per_class: bool = field(default=False, kw_only=True)
 
+    exchangeable: ClassVar[bool] = True  # all pairs have one correlation, wherever they lie
+    correlates: ClassVar[bool] = True  # Psi may differ from the identity
     text_name: ClassVar[str] = "kernel"  # in text, and so in a saved model
+
+    def correlation_matrices(self, values: Values, coords: Array) -> Array:
+        """Eq. 3: Psi for blocks at `coords` (blocks, targets, axes), or one that serves all."""
+        return np.where(np.eye(coords.shape[1]), 1.0, self.common_correlation(values))
+
+    def common_correlation(self, values: Values) -> Tensor:
+        """The correlation of every pair of targets, under an exchangeable kernel."""
+        return values["rho"] if "rho" in values else np.float64(getattr(self, "rho", 0.0))
+
+    def class_correlations(self, values: Values, count: int) -> Array:
+        """The same at `count` values of the parameters, as (count, classes or 1)."""
+        rho = self.common_correlation(values)
+        return np.reshape(rho, (count, -1)) if values else np.full((count, 1), rho)
+
+    def gaps(self, offsets: Array) -> Array:
+        """What `between` needs of the offsets (..., axes) between pairs of targets."""
+        return np.zeros(offsets.shape[:-1])
+
+    def between(self, gaps: Tensor, values: Values, xp: ModuleType) -> Tensor:
+        """The entries of Psi for pairs of targets."""
+        return self.common_correlation(values)
+
+    def check_sizes(self, targets: Targets, among: Array | slice = slice(None)) -> None:
+        """Refuse subjects that have too many targets for this kernel."""
+
+    @property
+    def free(self) -> dict[str, Prior | None]:
+        """The parameters to estimate, with their priors; None for one that follows the table."""
+        given = {f.name: getattr(self, f.name) for f in fields(self) if "within" in f.metadata}
+        return {name: prior for name, prior in given.items() if not isinstance(prior, float)}
+
+    def dims(self, name: str) -> tuple[str, ...]:
+        """The dimensions of a free parameter."""
+        return ("class",) if self.per_class else ()
+
+    def parameters_for(self, cohort: Cohort) -> Parameters:
+        """The free parameters, with their shapes and priors for this cohort."""
+        if not (self.exchangeable or cohort.encoding.coords):
+            raise InputError(
+                f"The {type(self).__name__.lower()} kernel needs coordinates. Name 1 to 3 "
+                "columns (coords=, --coords), or use the compound kernel."
+            )
+        lengths = {"class": cohort.n_classes, "axis": len(cohort.encoding.coords)}
+        shapes = {name: tuple(lengths[dim] for dim in self.dims(name)) for name in self.free}
+        priors: list[Prior] = []
+        for name, prior in self.free.items():
+            if prior is not None:
+                priors += [prior] * math.prod(shapes[name])
+                continue
+            typical = typical_distance(cohort, by_axis="axis" in self.dims(name))
+            medians = np.broadcast_to(typical, shapes[name]).ravel()
+            priors += [LogNormal(math.log(median), SCALE_SPREAD) for median in medians]
+        return Parameters(shapes, tuple(priors))
+
+    def at(self, values: Values) -> Self:
+        """A copy whose free parameters hold values: arrays, or PyTensor variables."""
+        bound = copy.copy(self)
+        bound.__dict__.update(values)
+        return bound
+
+    def probe_values(self) -> list[float]:
+        """A few numbers by which a user's kernel is told from another of the same name."""
+        return [float(self.common_correlation(self._typical_values))]
+
+    @property
+    def _typical_values(self) -> Values:
+        return {name: prior.typical if prior else 1.0 for name, prior in self.free.items()}
+
+    def __str__(self) -> str:
+        plain = type(self)()
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name))
+        settings = ", ".join(f"{name}={getattr(self, name)}" for name in changed)
+        return self.text_name + (f"({settings})" if settings else "")
 
     def __init_subclass__(cls) -> None:
         cls.text_name = cls.__name__.lower()
@@ -54,87 +134,19 @@ class Kernel:
 
     def __post_init__(self) -> None:
         if self.is_own() or type(self) in (Kernel, DistanceKernel):
-            self._check_declarations()
-            self._check_parameters()
+            _check_subclass(self)
         for spec in fields(self):
-            if "within" in spec.metadata:
-                given = getattr(self, spec.name)
-                if given is None and spec.name == "scale":
-                    continue
-                checked = self._checked(spec.name, given, *spec.metadata["within"])
+            given = getattr(self, spec.name)
+            if "within" in spec.metadata and not (given is None and spec.name == "scale"):
+                checked = _checked(self, spec.name, *spec.metadata["within"])
                 object.__setattr__(self, spec.name, checked)
-
-    def _check_declarations(self) -> None:
-        """Without the decorator, Python ignores what a subclass says of a field."""
-        known = {spec.name for spec in fields(self)}
-        for kind in type(self).__mro__:
-            declared = get_annotations(kind) if "__dataclass_fields__" in vars(kind) else {}
-            for name, value in vars(kind).items():
-                if name not in declared and (name in known or isinstance(value, Field)):
-                    raise InputError(
-                        f"The kernel {kind.__name__} would ignore its {name}. Decorate the class "
-                        f"with @dataclass(frozen=True), and declare `{name}: float = "
-                        "ct.parameter(...)`."
-                    )
-
-    def _check_parameters(self) -> None:
-        """Refuse a subclass that says something which no computation would read."""
-        others = [spec.name for spec in fields(self) if spec.name not in ("per_class", "rho")]
-        rho = getattr(self, "rho", None)
-        if others or hasattr(self, "correlation") or (rho is None) != isinstance(self, Independent):
-            raise InputError(
-                f"The kernel {type(self).__name__} does not say how targets correlate. Subclass "
-                "DistanceKernel and define correlation(self, r, xp), or subclass Compound for one "
-                "correlation, rho, between any two targets."
-            )
-        if rho is not None:
-            is_fixed = isinstance(self._checked("rho", rho, 0, 1), float)
-            if not (is_fixed or "rho" in self.free):
-                raise InputError(f"To estimate rho, declare it with ct.parameter({rho}, within=).")
-
-    def _checked(self, name: str, given: Parameter, lowest: float, highest: float) -> Parameter:
-        if isinstance(given, tuple | list) and len(given) == 2:
-            given = Uniform(*map(float, given))
-        if not isinstance(given, Real | Prior):
-            raise InputError(
-                f"{name} must be a number, a pair or a prior, not {given!r}. It holds for every "
-                "axis and class; to fix a scale for each axis, divide the coordinates by them."
-            )
-        lower, upper = given.support if isinstance(given, Prior) else (float(given),) * 2
-        # A correlation or nugget of exactly 1, or a scale or exponent of 0, is no model.
-        degenerate = lower == 1 if highest == 1 else upper == lowest or math.isinf(lower)
-        if degenerate or not (lowest <= lower and upper <= highest):
-            raise InputError(
-                f"{type(self).__name__}'s {name} must lie between {lowest:g} and {highest:g}, "
-                f"not {given}."
-            )
-        return given if isinstance(given, Prior) else lower
-
-    @property
-    def free(self) -> dict[str, Prior | None]:
-        """The parameters to estimate, with their priors; None for one that follows the table."""
-        given = {f.name: getattr(self, f.name) for f in fields(self) if "within" in f.metadata}
-        return {name: prior for name, prior in given.items() if not isinstance(prior, float)}
-
-    def dims(self, name: str) -> tuple[str, ...]:
-        return ("class",) if self.per_class else ()
-
-    def at(self, values: Values) -> Self:
-        """A copy whose free parameters hold values: arrays, or PyTensor variables."""
-        bound = copy.copy(self)
-        bound.__dict__.update(values)
-        return bound
-
-    def __str__(self) -> str:
-        plain = type(self)()
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != getattr(plain, f.name))
-        settings = ", ".join(f"{name}={getattr(self, name)}" for name in changed)
-        return self.text_name + (f"({settings})" if settings else "")
 
 
 @dataclass(frozen=True)
 class Independent(Kernel):
     """Psi = I: no correlation. This is Bayesian quadratic discriminant analysis."""
+
+    correlates = False
 
 
 @dataclass(frozen=True)
@@ -156,12 +168,8 @@ class DistanceKernel(Kernel):
     nugget: Parameter = parameter((0, 1), within=(0, 1))
     anisotropic: bool = field(default=False, kw_only=True)
 
-    # Whether c is 0 from r = 1 on.
-    compact: ClassVar[bool] = False
-
-    def _check_parameters(self) -> None:
-        if type(self).correlation is DistanceKernel.correlation:
-            raise InputError(f"{type(self).__name__} must define correlation(self, r, xp).")
+    exchangeable = False
+    compact: ClassVar[bool] = False  # whether c is 0 from r = 1 on
 
     def correlation(self, r: Tensor, xp: ModuleType) -> Tensor:
         """c(r) for r > 0, written with the functions of `xp`: NumPy or PyTensor."""
@@ -170,12 +178,14 @@ class DistanceKernel(Kernel):
     def dims(self, name: str) -> tuple[str, ...]:
         return super().dims(name) + (("axis",) if self.anisotropic and name == "scale" else ())
 
+    def correlation_matrices(self, values: Values, coords: Array) -> Array:
+        pairs = self.between(self.gaps(coords[:, :, None] - coords[:, None]), values, np)
+        return np.where(np.eye(coords.shape[1]), 1.0, pairs)
+
     def gaps(self, offsets: Array) -> Array:
-        """What `between` needs of the offsets (..., axes) between pairs of targets."""
         return offsets**2 if self.anisotropic else np.sqrt((offsets**2).sum(-1))
 
     def between(self, gaps: Tensor, values: Values, xp: ModuleType) -> Tensor:
-        """The entries of Psi for pairs of targets."""
         bound = self.at(values)
         # The formula never sees r = 0, or r past its range, where its gradient would be NaN.
         if self.anisotropic:
@@ -190,6 +200,14 @@ class DistanceKernel(Kernel):
             c = bound.correlation(r, xp)
         nugget = xp.maximum(bound.nugget, SMALLEST_NUGGET) if "nugget" in values else self.nugget
         return (1 - nugget) * xp.where(apart, c, 1.0)
+
+    def check_sizes(self, targets: Targets, among: Array | slice = slice(None)) -> None:
+        targets.require_at_most(MOST_TARGETS_BY_DISTANCE, " for a kernel of distance", among=among)
+
+    def probe_values(self) -> list[float]:
+        bound = self.at(self._typical_values)
+        distances = np.array([0.03, 0.3, 0.9] if self.compact else [0.03, 0.9, 3.0])
+        return [bound.scale, bound.nugget, *bound.correlation(distances, np).tolist()]
 
 
 del KERNELS["distancekernel"]
@@ -264,17 +282,119 @@ class Matern(DistanceKernel):
         return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[self.smoothness] * xp.exp(-s)
 
 
-def common_correlation(kernel: Kernel, values: Values) -> Tensor:
-    """The correlation of every pair of targets, under a kernel without distances."""
-    if "rho" in values:
-        return values["rho"]
-    return np.float64(getattr(kernel, "rho", 0.0))
+def typical_distance(cohort: Cohort, *, by_axis: bool, by_fold: bool = False) -> Array:
+    """The root mean square distance between two targets of a subject, each subject counting once.
+
+    By axis, it is what that distance would be if every axis were as spread out as this one.
+    By fold, there is a leading axis for the subject that is left out.
+    """
+    spreads = np.zeros((cohort.n_subjects, cohort.coords.shape[1]))
+    has_pairs = (np.bincount(cohort.subjects) > 1)[:, None]
+    for subjects, rows in cohort.by_size:
+        if rows.shape[1] > 1:
+            spreads[subjects] = (cohort.coords[rows] - cohort.coords[rows[:, :1]]).var(1, ddof=1)
+    total, count = spreads.sum(0), has_pairs.sum(0)
+    if by_fold:
+        total, count = total - spreads, count - has_pairs
+    squares = 2 * np.where(count > 0, total / np.maximum(count, 1), cohort.coords.var(0))
+    squares = squares * squares.shape[-1] if by_axis else squares.sum(-1)
+    return np.sqrt(np.where(squares > 0, squares, 1.0))
 
 
-def kernel_named(name: str) -> type[Kernel]:
+def as_kernel(kernel: Kernel | str) -> Kernel:
+    """A kernel, from itself or from text: `exponential(nugget=0)`. The text is never executed."""
+    if isinstance(kernel, Kernel):
+        return kernel
+    if not isinstance(kernel, str):
+        raise InputError(f"A kernel is a name or a value such as Compound(), not {kernel!r}.")
+    try:
+        match ast.parse(kernel.strip(), mode="eval").body:
+            case ast.Name(name):
+                return _kernel_named(name)()
+            case ast.Call(ast.Name(name)) as call:
+                built: Kernel = _build(_kernel_named(name), call)
+                return built
+        reason = "it is not a name, or a name with settings"
+    except InputError:
+        raise
+    except (SyntaxError, TypeError, ValueError) as error:
+        reason = str(error)
+    raise InputError(
+        f"Cannot read the kernel {kernel!r}: {reason}. "
+        "Write it like 'compound' or 'exponential(scale=(0, 120), nugget=0)'."
+    )
+
+
+def _kernel_named(name: str) -> type[Kernel]:
     if name.lower() not in KERNELS:
         raise InputError(
             f"There is no kernel {name!r}. The kernels are {listing(KERNELS, 20)}; "
             "one of your own must be defined or imported first."
         )
     return KERNELS[name.lower()]
+
+
+def _build(kind: type[Any], call: ast.Call) -> Any:
+    return kind(*map(_value, call.args), **{str(k.arg): _value(k.value) for k in call.keywords})
+
+
+def _value(node: ast.expr) -> Any:
+    match node:
+        case ast.Call(ast.Name(name)):
+            priors = {known.lower(): kind for known, kind in PRIORS.items()}
+            if name.lower() not in priors:
+                raise InputError(f"There is no prior {name!r}. The priors are {listing(PRIORS)}.")
+            return _build(priors[name.lower()], node)
+        case ast.Name("true" | "false" as word):
+            return word == "true"
+    return ast.literal_eval(node)
+
+
+def _checked(kernel: Kernel, name: str, lowest: float, highest: float) -> Parameter:
+    """A parameter as a float or a prior."""
+    given = getattr(kernel, name)
+    if isinstance(given, tuple | list) and len(given) == 2:
+        given = Uniform(*map(float, given))
+    if not isinstance(given, Real | Prior):
+        raise InputError(
+            f"{name} must be a number, a pair or a prior, not {given!r}. It holds for every "
+            "axis and class; to fix a scale for each axis, divide the coordinates by them."
+        )
+    lower, upper = given.support if isinstance(given, Prior) else (float(given),) * 2
+    # A correlation or nugget of exactly 1, or a scale or exponent of 0, is no model.
+    degenerate = lower == 1 if highest == 1 else upper == lowest or math.isinf(lower)
+    if degenerate or not (lowest <= lower and upper <= highest):
+        raise InputError(
+            f"{type(kernel).__name__}'s {name} must lie between {lowest:g} and {highest:g}, "
+            f"not {given}."
+        )
+    return given if isinstance(given, Prior) else lower
+
+
+def _check_subclass(kernel: Kernel) -> None:
+    """Refuse a user's kernel that says something which no computation would read."""
+    title, known = type(kernel).__name__, {spec.name for spec in fields(kernel)}
+    # Without the decorator, Python ignores what a subclass says of a field.
+    for kind in type(kernel).__mro__:
+        declared = get_annotations(kind) if "__dataclass_fields__" in vars(kind) else {}
+        for name, value in vars(kind).items():
+            if name not in declared and (name in known or isinstance(value, Field)):
+                raise InputError(
+                    f"The kernel {kind.__name__} would ignore its {name}. Decorate the class "
+                    f"with @dataclass(frozen=True), and declare `{name}: float = "
+                    "ct.parameter(...)`."
+                )
+    formula, rho = getattr(type(kernel), "correlation", None), getattr(kernel, "rho", None)
+    if not kernel.exchangeable:
+        if formula is DistanceKernel.correlation:
+            raise InputError(f"{title} must define correlation(self, r, xp).")
+    elif known - {"per_class", "rho"} or formula or (rho is None) == kernel.correlates:
+        raise InputError(
+            f"The kernel {title} does not say how targets correlate. Subclass DistanceKernel and "
+            "define correlation(self, r, xp), or subclass Compound for one correlation, rho, "
+            "between any two targets."
+        )
+    elif rho is not None:
+        is_fixed = isinstance(_checked(kernel, "rho", 0, 1), float)
+        if not (is_fixed or "rho" in kernel.free):
+            raise InputError(f"To estimate rho, declare it with ct.parameter({rho}, within=).")

@@ -14,8 +14,7 @@ from scipy.special import digamma, gammaln
 
 from ..data.arrays import Array, Tensor
 from ..data.cohort import Cohort
-from .kernels import Values
-from .priors import LogNormal, Prior, Uniform
+from .priors import LogNormal, Prior, Uniform, Values
 from .trees import spanning_trees
 
 Statistics = dict[str, Tensor]

@@ -8,7 +8,7 @@ import pandas as pd
 from ..data.arrays import Array
 from ..data.errors import InputError
 from .kernels import Compound, Kernel
-from .simulation import simulate
+from .simulate import simulate
 
 FEATURES = ["BF", "BV", "MTT", "PS", "HAF"]
 RHO = 0.735

@@ -6,7 +6,7 @@ from ..data.arrays import Array, chunks
 from ..data.cohort import Cohort
 from .dense_solver import Dense
 from .effects import Point
-from .kernels import DistanceKernel, Kernel
+from .kernels import Kernel
 from .pooled_solver import Pooled
 from .slopes import Slopes
 
@@ -16,7 +16,7 @@ class Marginal:
 
     def __init__(self, cohort: Cohort, kernel: Kernel) -> None:
         self.kernel, sizes = kernel, np.bincount(cohort.subjects)
-        self.solver = Dense if isinstance(kernel, DistanceKernel) else Pooled
+        self.solver = Pooled if kernel.exchangeable else Dense
         each = (sizes ** (1 + (self.solver is Dense)) + cohort.n_classes).mean()
         cells = int(each * cohort.n_features**2)
         runs = chunks(cohort.n_subjects, cells_each=cells, budget=1 << 20)

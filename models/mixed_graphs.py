@@ -7,28 +7,26 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from ..data.arrays import Array, Tensor, batches_by_size
-from ..data.cohort import Cohort
-from .conjugate import Conjugate
-from .dimensions import EFFECT, coordinates
-from .effects import EFFECT_STRENGTH, Point, effect_target
-from .graphs import (
+from ..data.cohort import Cohort, coordinates
+from ._ops import invert
+from .closed_form import Conjugate
+from .effects import EFFECT, EFFECT_STRENGTH, Point, effect_target
+from .kernels import Kernel
+from .label_models import LabelModel
+from .priors import Values
+from .pymc import (
     add_evidence,
     add_likelihood,
     as_data,
     inverse_wishart,
     kernel_variables,
     means_and_covariances,
-    ragged_sums,
     variable_of,
 )
-from .kernels import DistanceKernel, Kernel, Values, common_correlation
-from .label_models import LabelModel
-from .likelihood import log_likelihood
-from .ops import Invert
 from .specification import Specification
 from .strays import STRAY_PRIOR
 from .students import Students
-from .sums import RaggedBlocks, Sums
+from .sums import RaggedBlocks, Sums, log_likelihood
 
 
 def mixed_model(
@@ -104,8 +102,8 @@ def _effect(name: str, owners: Array, tame: Cohort, informed: Array) -> Tensor:
     m, omega = tame.n_features, EFFECT_STRENGTH * effect_target(tame)
     half = inverse_wishart(name, m + 1 + EFFECT_STRENGTH, np.linalg.cholesky(omega)[None])
     covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
-    log_det, precision = Invert()(covariance[None])
-    log_det_both, given_data = Invert()(precision + pm.Data(f"{name}_informed", informed))
+    log_det, precision = invert(covariance[None])
+    log_det_both, given_data = invert(precision + pm.Data(f"{name}_informed", informed))
     free, of_row = _for_each_owner(name, owners, m)
     effects = free @ pt.linalg.cholesky(given_data[0]).T
     squares = ((effects @ precision[0]) * effects).sum()
@@ -121,17 +119,17 @@ def _for_each_owner(name: str, owners: Array, m: int) -> tuple[Tensor, Tensor]:
 
 def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
     """As `kernel_sums`, for rows that are variables."""
-    z = pt.concatenate([pt.ones_like(rows[:, :1]), rows], axis=1)
-    if isinstance(kernel, DistanceKernel):
+    z = pt.concatenate([pm.Data("design", cohort.design), rows], axis=1)
+    if not kernel.exchangeable:
         blocks = as_data("blocks", RaggedBlocks.of(cohort, kernel, by_subject=False))
         order = np.concatenate([batch.rows.ravel() for batch in batches_by_size(cohort.blocks)])
-        return ragged_sums(blocks._replace(rows=z[pm.Data("order", order)]), kernel, values)
+        return blocks._replace(rows=z[pm.Data("order", order)]).sums(values, pt)
     # Psi^-1 is (I - share 11') / (1 - rho).
     distinct, block = np.unique(cohort.blocks, return_inverse=True)
     sizes = pm.Data("block_sizes", np.bincount(block).astype(float))
     of_block = pm.Data("block_classes", np.eye(cohort.n_classes)[distinct % cohort.n_classes].T)
     of_row = pm.Data("row_classes", np.eye(cohort.n_classes)[cohort.labels].T)
-    rho = pt.as_tensor(common_correlation(kernel, values)).reshape((-1, 1)) * np.ones(
+    rho = pt.as_tensor(kernel.common_correlation(values)).reshape((-1, 1)) * np.ones(
         (cohort.n_classes, 1)
     )
     along_mean = 1 + (sizes - 1) * rho
@@ -152,14 +150,14 @@ def _log_normal(
     rows: Tensor, sigma: Tensor, cohort: Cohort, kernel: Kernel, values: Values, around: Point
 ) -> Tensor:
     """Of each target, given a block effect rho Sigma that stands for the compound kernel."""
-    (log_det, precision), labels, m = Invert()(sigma), _labels(cohort), cohort.n_features
+    (log_det, precision), labels, m = invert(sigma), _labels(cohort), cohort.n_features
 
     def log_density(x: Tensor, classes: Tensor, share: Tensor) -> Tensor:
         squares = ((precision[classes] * x[:, None]).sum(-1) * x).sum(-1) / share[classes]
         return log_likelihood(1, m, pt.log(share)[classes], log_det[classes], squares)
 
-    rho = common_correlation(kernel, values) * pt.ones(cohort.n_classes)
-    if kernel.free or common_correlation(kernel, {}):
+    rho = kernel.common_correlation(values) * pt.ones(cohort.n_classes)
+    if kernel.free or kernel.common_correlation({}):
         blocks = np.unique(cohort.blocks)
         classes = pm.Data("block_classes", blocks % cohort.n_classes)
         free, of_row = _for_each_owner("block", cohort.blocks, m)

@@ -5,12 +5,11 @@ from scipy.sparse import csr_array
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from .cholesky import invert
+from ._linalg import invert
 from .effects import Point, root_of
 from .kernels import Kernel
 from .slopes import LOG_2PI, Slopes, apply, block_squares
 from .students import marginal_whitener, missing_patterns
-from .sums import class_rho
 
 
 class Pooled:
@@ -23,7 +22,7 @@ class Pooled:
     def __init__(self, cohort: Cohort, kernel: Kernel, point: Point, weights: Array) -> None:
         self.cohort, self.weights, labels = cohort, weights, cohort.labels
         values = {name: value[None] for name, value in point.values.items()}
-        self.rho = class_rho(kernel, values, 1)[0, :, None, None]
+        self.rho = kernel.class_correlations(values, 1)[0, :, None, None]
         patterns, pattern = missing_patterns(cohort.missing)
         kinds, kind = np.unique(pattern * cohort.n_classes + labels, return_inverse=True)
         pattern, label = np.divmod(kinds, cohort.n_classes)

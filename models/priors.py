@@ -1,14 +1,22 @@
-"""Priors for a kernel's parameters, as printable values."""
+"""Priors for a kernel's parameters, and those parameters as one vector on the real line."""
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
-from typing import ClassVar
+from functools import cached_property
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
-from ..data.arrays import Array
+from ..data.arrays import Array, Tensor
 from ..data.errors import InputError
+
+Values: TypeAlias = Mapping[str, Tensor]  # of parameters, by name
+
+
+# How far from its prior's centre a coordinate is followed: 1 - rho reaches 1e-11.
+REACH = 25.0
 
 
 @dataclass(frozen=True)
@@ -124,3 +132,69 @@ class Gamma(Prior):
 
 
 PRIORS: dict[str, type[Prior]] = {kind.__name__: kind for kind in (Uniform, Beta, LogNormal, Gamma)}
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """The free parameters, theta, as points (..., size): log-odds if bounded, and else logarithms.
+
+    These are PyMC's transforms too, so a point means the same to NUTS and to quadrature.
+    """
+
+    shapes: dict[str, tuple[int, ...]]
+    priors: tuple[Prior, ...]  # one for each coordinate
+
+    @property
+    def size(self) -> int:
+        return len(self.priors)
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.unconstrain(np.array([prior.typical for prior in self.priors]))
+
+    @cached_property
+    def bounded(self) -> Array:
+        return np.asarray(self._support[1] < np.inf)
+
+    def values(self, points: Array) -> dict[str, Array]:
+        natural = self.constrain(points)
+        return {
+            name: natural[..., where].reshape(points.shape[:-1] + self.shapes[name])
+            for name, where in self.places()
+        }
+
+    def points(self, values: Values, count: int) -> Array:
+        natural = np.empty((count, self.size))
+        for name, where in self.places():
+            natural[:, where] = np.reshape(values[name], (count, -1))
+        return self.unconstrain(natural)
+
+    def places(self) -> Iterator[tuple[str, slice]]:
+        start = 0
+        for name, shape in self.shapes.items():
+            yield name, slice(start, start := start + math.prod(shape))
+
+    def log_prior(self, points: Array) -> Array:
+        """The density of the points, so with the Jacobian of the transforms."""
+        lower, upper = self._support
+        jacobian = np.log(upper - lower) - np.logaddexp(0, points) - np.logaddexp(0, -points)
+        total = np.where(self.bounded, jacobian, points).sum(-1)
+        for prior, x in zip(self.priors, np.moveaxis(self.constrain(points), -1, 0), strict=True):
+            total += prior.log_density(x)
+        return np.asarray(total)
+
+    def constrain(self, points: Array) -> Array:
+        lower, upper = self._support
+        width = np.where(self.bounded, upper - lower, 1.0)
+        return np.where(self.bounded, lower + width / (1 + np.exp(-points)), np.exp(points))
+
+    def unconstrain(self, natural: Array) -> Array:
+        lower, upper = self._support
+        with np.errstate(divide="ignore"):
+            return np.asarray(
+                np.log((natural - lower) / np.where(self.bounded, upper - natural, 1))
+            )
+
+    @cached_property
+    def _support(self) -> Array:
+        return np.array([prior.support for prior in self.priors]).reshape(-1, 2).T

@@ -11,8 +11,8 @@ from ..data.arrays import Array, log_sum_exp
 from ..data.checks import COLLINEAR_BELOW, check_spread
 from ..data.cohort import Cohort, inner_folds
 from ..data.errors import InputError
-from .conjugate import Conjugate
-from .kernels import Compound, Independent, Kernel
+from .closed_form import Conjugate, ConjugatePrior
+from .kernels import Compound, Kernel
 from .sums import blocks_of
 
 STRENGTHS = np.geomspace(0.25, 2**18, 41)
@@ -22,7 +22,7 @@ LOG_SPREAD = 1.5  # of the strength's prior
 
 
 @dataclass(frozen=True)
-class Shrunk:
+class Shrunk(ConjugatePrior):
     """Sigma ~ inverse Wishart(m - 1 + strength, strength x the pooled covariance), for each class.
 
     So the pooled covariance counts as `strength` more targets of every class. By default that is
@@ -36,17 +36,13 @@ class Shrunk:
         if self.strength is not None and not usable:
             raise InputError(f"strength must be above 0 and at most 1e6, not {self.strength!r}.")
 
+    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> Conjugate:
+        strength = self.strength_for(cohort, kernel)
+        return toward(pooled_covariance(cohort), strength)
+
     def strength_for(self, cohort: Cohort, kernel: Kernel) -> float:
         check_spread(cohort)
         return learned_strength(cohort, kernel) if self.strength is None else float(self.strength)
-
-
-def as_conjugate(prior: Conjugate | Shrunk, cohort: Cohort, kernel: Kernel) -> Conjugate:
-    """What a prior comes to, for a cohort without missing values."""
-    if isinstance(prior, Conjugate):
-        return prior
-    strength = prior.strength_for(cohort, kernel)
-    return toward(pooled_covariance(cohort), strength)
 
 
 def toward(target: Array, strength: float) -> Conjugate:
@@ -81,7 +77,7 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
     at the observed correlation, stands in for any kernel but the independent one.
     """
     correlation = correlation_within_blocks(cohort)
-    rho = 0.0 if isinstance(kernel, Independent) else min(correlation, 0.95)
+    rho = min(correlation, 0.95) if kernel.correlates else 0.0
     heights = -((np.log(STRENGTHS / (2 * cohort.n_features)) / LOG_SPREAD) ** 2) / 2
     for training, held_out in inner_folds(cohort, FOLDS):
         classmates = held_out.block_sizes.ravel()[held_out.blocks] - 1
@@ -109,7 +105,7 @@ class _Axes(NamedTuple):
 
     @staticmethod
     def of(cohort: Cohort, rho: float) -> "_Axes":
-        gram = blocks_of(cohort, Compound(rho)).at(Compound(rho), {}, 1).gram[0]
+        gram = blocks_of(cohort, Compound(rho)).at({}).gram[0]
         weight, shift = gram[:, 0, 0], gram[:, 0, 1:] / gram[:, 0, :1]
         scatters = gram[:, 1:, 1:] - gram[:, 1:, :1] * shift[:, None]
         whitener = np.linalg.inv(np.linalg.cholesky(pooled_covariance(cohort)).T)

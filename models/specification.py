@@ -1,19 +1,14 @@
 """What a model assumes, and which methods can fit it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
 
-from ..data.arrays import Array, Tensor
+from ..data.arrays import Array
 from ..data.checks import check_classes, check_observed, check_variation_within_subjects
 from ..data.cohort import Cohort, Targets
 from ..data.errors import InputError, listing
-from .conjugate import Conjugate
-from .kernels import DistanceKernel, Independent, Kernel
-from .parameters import Parameters
+from .closed_form import Conjugate, ConjugatePrior, CovariancePrior
+from .kernels import Kernel
 from .shrinkage import Shrunk
-
-CovariancePrior: TypeAlias = Conjugate | Shrunk | Callable[[Cohort], tuple[Tensor, Tensor]]
 
 CHOICES = {
     "effects": (None, "subject", "class", "both"),
@@ -21,8 +16,6 @@ CHOICES = {
     "label_prior": ("rates", "counts", "neighbours"),
 }
 
-# Of a subject under a kernel of distance: targets, and values where the covariance is written out.
-MOST_TARGETS_BY_DISTANCE = 1500
 MOST_DENSE_VALUES = 300
 
 
@@ -54,7 +47,7 @@ class Specification:
             if (given := getattr(self, name)) not in choices:
                 allowed = ", ".join(map(repr, choices))
                 raise InputError(f"{name} must be one of {allowed}, not {given!r}.")
-        if self.heavy_tails and isinstance(self.kernel, DistanceKernel):
+        if self.heavy_tails and not self.kernel.exchangeable:
             raise InputError(
                 "Heavy tails go with the compound or the independent kernel, not with a kernel of "
                 "distance. The label prior 'neighbours' is another way to use the coordinates."
@@ -98,7 +91,7 @@ class Specification:
 
     @property
     def is_conjugate(self) -> bool:
-        return isinstance(self.covariance_prior, Conjugate | Shrunk)
+        return isinstance(self.covariance_prior, ConjugatePrior)
 
     @property
     def is_separable(self) -> bool:
@@ -107,7 +100,7 @@ class Specification:
 
     @property
     def needs_coords(self) -> bool:
-        return isinstance(self.kernel, DistanceKernel) or self.label_prior == "neighbours"
+        return not self.kernel.exchangeable or self.label_prior == "neighbours"
 
     def can_subtract(self, method: str | None, cohort: Cohort) -> bool:
         """Whether a subject can be left out of a fit without fitting again."""
@@ -135,7 +128,7 @@ class Specification:
             return (
                 "With effects, tails or missing values, a prior on mu needs NUTS (method 'nuts')."
             )
-        size = Parameters.of(self.kernel, cohort).size
+        size = self.kernel.parameters_for(cohort).size
         if ability.most_parameters is not None and size > ability.most_parameters:
             return (
                 f"The method {method!r} covers up to {ability.most_parameters} parameters, and the "
@@ -161,17 +154,15 @@ class Specification:
         check_classes(cohort, shrunk=self.is_shrunk)
         if not cohort.is_complete:
             check_observed(cohort, shrunk=self.is_shrunk)
-        if self.effects is not None or not isinstance(self.kernel, Independent):
+        if self.effects is not None or self.kernel.correlates:
             check_variation_within_subjects(cohort)
 
 
 def check_sizes(
     targets: Targets, kernel: Kernel, *, dense: bool, among: Array | slice = slice(None)
 ) -> None:
-    if not isinstance(kernel, DistanceKernel):
-        return
-    targets.require_at_most(MOST_TARGETS_BY_DISTANCE, " for a kernel of distance", among=among)
-    if dense:
+    kernel.check_sizes(targets, among)
+    if dense and not kernel.exchangeable:
         targets.require_at_most(
             max(MOST_DENSE_VALUES // targets.n_features, 1),
             f" in {targets.n_features} features for a kernel of distance with effects or gaps",

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import fdtri, gammaln
 
 from ..data.arrays import Array, batches_by_size, chunks
+from .closed_form import invert_triangular
 
 
 @dataclass(frozen=True)
@@ -65,8 +66,3 @@ def marginal_whitener(covariance: Array, missing: Array) -> tuple[Array, Array]:
     root = np.linalg.cholesky(np.where(either, np.eye(missing.shape[-1]), covariance))
     log_det = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
     return np.where(either, 0, invert_triangular(root)), log_det
-
-
-def invert_triangular(lower: Array) -> Array:
-    # Transposed, the solver never pivots, so features of very different units stay accurate.
-    return np.ascontiguousarray(np.linalg.inv(lower.mT).mT)

@@ -1,39 +1,43 @@
-"""The sums through which the data enter every density, given the kernel's parameters.
+"""The sums through which the data enter every density (eq. 7 and 8), and the likelihood (eq. 6).
 
-With Z = [1, features - class mean] for a block, they are Z' Psi^-1 Z and log|Psi|, added over the
-blocks of an owner: a class, or a class within one subject. They hold `paper.weighted_sums`.
+For a block, Z is its rows of the design matrix X beside its features less their class's mean. The
+sums are Z' Psi^-1 Z and log|Psi|, added over the blocks of a class, or of a class in one subject.
+The paper's X is a column of ones, and then they hold all of `paper.weighted_sums`.
 """
 
+import math
 from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..data.arrays import Array, Tensor, batches_by_size
+from ..data.arrays import Array, Tensor, batches_by_size, chunks
 from ..data.checks import check_complete
 from ..data.cohort import Cohort
-from .kernels import DistanceKernel, Kernel, Values, common_correlation
+from .kernels import Kernel
+from .priors import Values
 
 
 class Sums(NamedTuple):
-    gram: Tensor  # (..., classes, 1 + features, 1 + features)
+    gram: Tensor  # Z' Psi^-1 Z: (..., classes, columns of Z, columns of Z)
     log_det: Tensor  # (..., classes)
 
 
 class PooledBlocks(NamedTuple):
-    """Blocks under one correlation for all pairs, which add up before rho is known.
+    """Blocks under an exchangeable kernel, which add up before rho is known.
 
     Psi has the eigenvalue 1 + (n - 1) rho along a block's mean and 1 - rho across it, whatever
     rho is. So the data reduce to one scatter matrix for each distinct eigenvalue.
     """
 
-    scatter: Tensor  # ([subjects,] classes, eigenvalues, 1 + features, 1 + features)
+    kernel: Kernel
+    scatter: Tensor  # ([subjects,] classes, eigenvalues, columns of Z, columns of Z)
     slope: Tensor  # ([subjects,] classes, eigenvalues): each is 1 + slope * rho
     multiplicity: Tensor
 
     @staticmethod
-    def of(cohort: Cohort, *, by_subject: bool) -> "PooledBlocks":
-        rows, n_classes = _with_ones(cohort.centred), cohort.n_classes
+    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> "PooledBlocks":
+        rows, n_classes = rows_of(cohort), cohort.n_classes
         p = rows.shape[1]
         batches = batches_by_size(cohort.blocks)
         owners = (cohort.n_subjects * n_classes, 2) if by_subject else (n_classes, 1 + len(batches))
@@ -55,25 +59,34 @@ class PooledBlocks(NamedTuple):
                 slope[c, term], count[c, term] = n - 1, own.sum()
         shape = (-1, n_classes, 2) if by_subject else owners
         return PooledBlocks(
-            scatter.reshape(*shape, p, p), slope.reshape(shape), count.reshape(shape)
+            kernel, scatter.reshape(*shape, p, p), slope.reshape(shape), count.reshape(shape)
         )
 
-    def sums(self, rho: Tensor, xp: ModuleType) -> Sums:
-        """`rho` broadcasts against `slope`."""
-        eigenvalues = 1 + self.slope * rho
+    def sums(self, values: Values, xp: ModuleType) -> Sums:
+        """At one value of the parameters, in NumPy or PyTensor."""
+        rho = self.kernel.common_correlation(values)
+        eigenvalues = 1 + self.slope * (rho[..., None] if rho.ndim else rho)
         log_det = (self.multiplicity * xp.log(eigenvalues)).sum(-1)
         if xp is np:  # the same sum, without an array for each of its terms
             gram = np.einsum("...t,...tfg->...fg", 1 / eigenvalues, self.scatter)
             return Sums(gram, log_det)
         return Sums((self.scatter / eigenvalues[..., None, None]).sum(-3), log_det)
 
-    def at(self, kernel: Kernel, values: Values, count: int) -> Sums:
-        """The sums at `count` values of the parameters."""
-        return self.sums(self.rho(kernel, values, count), np)
+    def at(self, values: Values, count: int = 1) -> Sums:
+        """At `count` values of the parameters, which make a leading axis."""
+        rho = self.kernel.class_correlations(values, count)
+        return self.sums({"rho": rho.reshape(count, *[1] * (self.slope.ndim - 2), -1)}, np)
 
-    def rho(self, kernel: Kernel, values: Values, count: int) -> Array:
-        rho = class_rho(kernel, values, count)
-        return rho.reshape(count, *[1] * (self.slope.ndim - 2), -1, 1)
+    def traces(self, values: Values, forms: Array) -> tuple[Array, Array]:
+        """By subject: log|Psi| and trace(form x gram), each (draws, subjects, classes)."""
+        rho = self.kernel.class_correlations(values, len(forms))
+        eigenvalues = 1 + self.slope * rho[:, None, :, None]
+        by_class = [
+            np.tensordot(forms[:, c], self.scatter[:, c], axes=([1, 2], [2, 3]))
+            for c in range(forms.shape[1])
+        ]
+        log_det = np.einsum("dsct,sct->dsc", np.log(eigenvalues), self.multiplicity)
+        return log_det, np.einsum("dsct,dsct->dsc", np.stack(by_class, 2), 1 / eigenvalues)
 
 
 class RaggedBlocks(NamedTuple):
@@ -82,6 +95,7 @@ class RaggedBlocks(NamedTuple):
     One call serves blocks of every size, so a PyTensor graph does not grow with the cohort.
     """
 
+    kernel: Kernel
     gaps: Tensor  # for each pair of targets in a block
     pair_class: Tensor
     rows: Tensor  # Z
@@ -90,7 +104,7 @@ class RaggedBlocks(NamedTuple):
     counts: Tensor  # ([subjects,] classes): each owner's targets
 
     @staticmethod
-    def of(cohort: Cohort, kernel: DistanceKernel, *, by_subject: bool) -> "RaggedBlocks":
+    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> "RaggedBlocks":
         batches = batches_by_size(cohort.blocks)
         gaps = []
         for _, members in batches:
@@ -101,31 +115,46 @@ class RaggedBlocks(NamedTuple):
         order = np.concatenate([batch.rows.ravel() for batch in batches])
         sizes, classes = cohort.block_sizes.ravel()[blocks], blocks % cohort.n_classes
         return RaggedBlocks(
+            kernel=kernel,
             gaps=np.concatenate(gaps),
             pair_class=np.repeat(classes, sizes * (sizes - 1) // 2),
-            rows=_with_ones(cohort.centred[order]),
+            rows=rows_of(cohort)[order],
             sizes=sizes,
             owners=blocks if by_subject else classes,
             counts=cohort.block_sizes if by_subject else cohort.class_counts,
         )
 
-    def correlations(self, kernel: Kernel, values: Values, xp: ModuleType) -> Tensor:
-        assert isinstance(kernel, DistanceKernel)
-        if kernel.per_class:
+    def sums(self, values: Values, xp: ModuleType) -> Sums:
+        # Both are slow to import, and an exchangeable kernel does without them.
+        if xp is np:
+            from ._linalg import block_sums
+        else:
+            from ._ops import block_sums
+
+        if self.kernel.per_class:
             values = {name: value[self.pair_class] for name, value in values.items()}
-        return kernel.between(self.gaps, values, xp)
+        pairs = self.kernel.between(self.gaps, values, xp)
+        return Sums(*block_sums(pairs, self.rows, self.sizes, self.owners, self.counts.ravel()))
 
-    def at(self, kernel: Kernel, values: Values, count: int) -> Sums:
-        """The sums at `count` values of the parameters."""
-        from .cholesky import block_sums  # numba is slow to import, and only needed here
-
-        p, counts = self.rows.shape[1], self.counts.ravel()
-        gram, log_det = np.empty((count, len(counts), p, p)), np.empty((count, len(counts)))
+    def at(self, values: Values, count: int = 1) -> Sums:
+        p, owners = self.rows.shape[1], self.counts.size
+        gram, log_det = np.empty((count, owners, p, p)), np.empty((count, owners))
         for i in range(count):
-            pairs = self.correlations(kernel, {name: v[i] for name, v in values.items()}, np)
-            gram[i], log_det[i] = block_sums(pairs, self.rows, self.sizes, self.owners, counts)
+            gram[i], log_det[i] = self.sums({name: v[i] for name, v in values.items()}, np)
         shape = (count, *self.counts.shape)
         return Sums(gram.reshape(*shape, p, p), log_det.reshape(shape))
+
+    def traces(self, values: Values, forms: Array) -> tuple[Array, Array]:
+        log_det, traces = np.empty((2, len(forms), *self.counts.shape))
+        previous = None
+        for draw, form in enumerate(forms):
+            current = {name: value[draw : draw + 1] for name, value in values.items()}
+            # Empirical Bayes has one value for all draws, and NUTS sometimes stays put.
+            if previous is None or any((current[name] != previous[name]).any() for name in current):
+                sums, previous = self.at(current), current
+            log_det[draw] = sums.log_det[0]
+            traces[draw] = np.einsum("scfg,cfg->sc", sums.gram[0], form)
+        return log_det, traces
 
 
 Blocks: TypeAlias = PooledBlocks | RaggedBlocks
@@ -133,18 +162,42 @@ Blocks: TypeAlias = PooledBlocks | RaggedBlocks
 
 def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> Blocks:
     check_complete(cohort)
-    if isinstance(kernel, DistanceKernel):
-        return RaggedBlocks.of(cohort, kernel, by_subject=by_subject)
-    return PooledBlocks.of(cohort, by_subject=by_subject)
+    kind = PooledBlocks if kernel.exchangeable else RaggedBlocks
+    return kind.of(cohort, kernel, by_subject=by_subject)
 
 
-def class_rho(kernel: Kernel, values: Values, count: int) -> Array:
-    """The correlation of a kernel without distances, as (count, classes or 1)."""
-    rho = common_correlation(kernel, values)
-    return np.reshape(rho, (count, -1)) if values else np.full((count, 1), rho)
+def rows_of(cohort: Cohort) -> Array:
+    """Z, for all targets."""
+    rows = np.empty((len(cohort.index), cohort.design.shape[1] + cohort.n_features))
+    return np.concatenate([cohort.design, cohort.centred], axis=1, out=rows)
 
 
-def _with_ones(features: Array) -> Array:
-    rows = np.ones((len(features), 1 + features.shape[1]))
-    rows[:, 1:] = features
-    return rows
+def log_likelihood(
+    counts: Tensor, m: int, log_det_psi: Tensor, log_det_sigma: Tensor, squares: Tensor
+) -> Tensor:
+    """Eq. 6, `paper.log_likelihood`. `squares` is trace(Psi^-1 (Y - mu) Sigma^-1 (Y - mu)')."""
+    return -(counts * (m * math.log(2 * math.pi) + log_det_sigma) + m * log_det_psi + squares) / 2
+
+
+def log_likelihood_by_subject(
+    cohort: Cohort, kernel: Kernel, values: Values, mu: Array, sigma: Array
+) -> Array:
+    """(draws, subjects), for draws of the kernel's parameters, of mu and of Sigma."""
+    m = cohort.n_features
+    # Residuals are Z [-mu, I]', so their weighted squares are the sums times this form.
+    root = np.linalg.cholesky(sigma)
+    identity = np.broadcast_to(np.eye(m), sigma.shape)
+    whiten = np.linalg.solve(
+        root, np.concatenate([(cohort.class_means - mu)[..., None], identity], axis=-1)
+    )
+    forms = whiten.mT @ whiten
+    log_det_sigma = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
+
+    result = np.empty((len(mu), cohort.n_subjects))
+    each = forms[0].size + 3 * cohort.n_classes * len(mu)
+    for subjects in chunks(cohort.n_subjects, cells_each=each):
+        part = cohort.take_subjects(np.arange(cohort.n_subjects)[subjects], keep_centre=True)
+        log_det_psi, squares = blocks_of(part, kernel, by_subject=True).traces(values, forms)
+        terms = log_likelihood(part.block_sizes, m, log_det_psi, log_det_sigma[:, None], squares)
+        result[:, subjects] = terms.sum(-1)
+    return result

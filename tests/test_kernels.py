@@ -10,7 +10,7 @@ from tables import fit, simulated
 from test_nuts import assert_mean
 
 import cotarget as ct
-from cotarget.models.notation import as_kernel
+from cotarget.models.kernels import as_kernel
 
 
 @dataclass(frozen=True)

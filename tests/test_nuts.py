@@ -108,9 +108,9 @@ def test_an_lkj_prior_recovers_the_truth_and_survives_saving(tmp_path):
 
 def test_other_data_needs_no_compiling_and_a_seed_repeats(train):
     first = fit(train, method="nuts").idata_["posterior"]
-    compiled = list(compilation.compiled)
+    compiled = list(compilation.CACHE)
     other = fit(simulated(ct.Compound(0.2), 200, classes=3, m=5, sizes=(0, 6)), method="nuts")
-    assert all(a is b for a, b in zip(compilation.compiled, compiled, strict=True))
+    assert all(a is b for a, b in zip(compilation.CACHE, compiled, strict=True))
     assert abs(other.summary_.loc["rho", "mean"] - 0.2) < 4 * other.summary_.loc["rho", "sd"]
     assert fit(train, method="nuts").idata_["posterior"].equals(first)
 

@@ -86,9 +86,9 @@ def test_a_missing_value_is_integrated_out_of_the_papers_posterior(new):
     mean, sd, ess = model.summary_.loc["rho", ["mean", "sd", "ess"]]
     assert mean == pytest.approx(weights @ grid / weights.sum(), abs=4 * sd / np.sqrt(ess))
 
-    before = len(compilation.compiled)
+    before = len(compilation.CACHE)
     others = {name: fit(with_gaps(table, 0.1), name, "nuts") for name in ["compound"]}
-    assert len(compilation.compiled) == before
+    assert len(compilation.CACHE) == before
     others["independent"] = fit(with_gaps(table, 0.1), "independent", "empirical")
     with pytest.warns(ct.CotargetWarning, match="The ranking rests on PSIS"):
         assert ct.compare(others).index[0] == "compound"

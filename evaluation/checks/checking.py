@@ -15,8 +15,7 @@ from ...data.errors import InputError
 from ...inference.classifier import JointClassifier
 from ...inference.estimator import as_seed
 from ...inference.peak import posterior_peak
-from ...models.closed_form import ClosedForm
-from ...models.conjugate import Conjugate
+from ...models.closed_form import ClosedForm, Conjugate
 from ...models.kernels import Kernel
 from ...models.specification import Specification
 from . import outliers, ties

@@ -9,8 +9,9 @@ from scipy.linalg import helmert
 from ...data.arrays import Array, batches_by_size
 from ...data.cohort import Cohort
 from ...models.closed_form import ClosedForm
-from ...models.kernels import DistanceKernel, Kernel, Values, common_correlation
-from ...models.simulation import correlation_matrices
+from ...models.kernels import Kernel
+from ...models.priors import Values
+from ...models.sums import rows_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class ClassResiduals:
     @staticmethod
     def of(cohort: Cohort, c: int, kernel: Kernel, values: Values) -> "ClassResiduals":
         targets = np.flatnonzero(cohort.labels == c)
-        z = np.column_stack([np.ones(len(targets)), cohort.centred[targets]])
+        z = rows_of(cohort)[targets]
         rotated, solved = np.empty_like(z), np.empty_like(z)
         eigenvalues, precision = np.empty((2, len(z)))
         for _, rows in batches_by_size(cohort.subjects[targets]):
@@ -80,7 +81,7 @@ def residuals_at(form: ClosedForm, point: Array) -> list[ClassResiduals]:
 def _spectrum(kernel: Kernel, values: Values, coords: Array) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors (columns) of Psi, for blocks of one size."""
     n = coords.shape[1]
-    if isinstance(kernel, DistanceKernel):
-        return np.linalg.eigh(correlation_matrices(kernel, values, coords))
+    if not kernel.exchangeable:
+        return np.linalg.eigh(kernel.correlation_matrices(values, coords))
     slopes = np.r_[n - 1, -np.ones(n - 1)]
-    return 1 + slopes * common_correlation(kernel, values), helmert(n, full=True).T
+    return 1 + slopes * kernel.common_correlation(values), helmert(n, full=True).T

@@ -16,11 +16,11 @@ from ...data.arrays import Array
 from ...data.cohort import Cohort
 from ...inference.classifier import JointClassifier
 from ...inference.joint import JointPrediction
-from ...models.conjugate import Conjugate
+from ...models.closed_form import Conjugate
 from ...models.kernels import Compound, Exponential, Kernel
-from ...models.likelihood import log_likelihood_by_subject
 from ...models.priors import LogNormal
-from ...models.simulation import simulate
+from ...models.simulate import simulate
+from ...models.sums import log_likelihood_by_subject
 from .replicates import average
 
 # Proper and free of the data, with classes close enough that many targets stay in doubt.

@@ -9,7 +9,7 @@ from ...data.errors import InputError
 from ...data.examples import example_table
 from ...inference.cross_prediction import predict_held_out
 from ...inference.joint import JointPrediction
-from ...models.conjugate import Conjugate
+from ...models.closed_form import Conjugate
 from ...models.kernels import Compound, Exponential, Independent, Kernel
 from ...models.liver import FEATURES, MEAN_DISTANCE, draw_counts, liver_cohort
 from ...models.specification import Specification

@@ -18,7 +18,7 @@ from ...models.liver import (
     draw_counts,
     liver_cohort,
 )
-from ...models.simulation import simulate
+from ...models.simulate import simulate
 from ..checks.checking import check
 
 LEVELS = (0.01, 0.05)

@@ -14,11 +14,10 @@ from ...data.arrays import Array, stop_if_abandoned
 from ...data.checks import check_covariances, check_spread
 from ...data.cohort import Cohort
 from ...data.errors import InputError, progress
-from ...models.closed_form import ClosedForm
-from ...models.conjugate import Conjugate
+from ...models.closed_form import ClosedForm, Conjugate
 from ...models.effects import EFFECT_STRENGTH, Point, effect_target
 from ...models.marginal import Marginal
-from ...models.parameters import REACH, Parameters
+from ...models.priors import REACH
 from ...models.shrinkage import Shrunk, pooled_target, toward
 from ...models.slopes import Slopes, block_squares
 from ...models.specification import Specification
@@ -71,7 +70,7 @@ class _Search:
     def __init__(self, cohort: Cohort, specification: Specification) -> None:
         self.cohort, self.specification = cohort, specification
         self.marginal = Marginal(cohort, specification.kernel)
-        self.parameters = Parameters.of(specification.kernel, cohort)
+        self.parameters = specification.kernel.parameters_for(cohort)
         self.theta, self.weights = self.parameters.centre, np.ones(len(cohort.index))
         self.tame = cohort.filled_by_class()
         check_spread(self.tame)

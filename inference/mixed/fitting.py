@@ -7,9 +7,8 @@ import numpy as np
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...models.closed_form import Conditional
-from ...models.conjugate import Conjugate
-from ...models.dimensions import OF_VARIABLE
+from ...models.closed_form import Conditional, Conjugate
+from ...models.effects import OF_VARIABLE
 from ...models.kernels import Kernel
 from ...models.specification import Specification
 from ...models.sums import Sums

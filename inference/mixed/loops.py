@@ -9,7 +9,7 @@ the subject's. What is left in the corner is -2 log density. Only upper triangle
 import numpy as np
 
 from ...data.arrays import Array
-from ...models.compiling import compiled, inner
+from ...models._linalg import compiled, inner
 from ..agreement import agreement, total_agreement
 from ..learned_prior import Ties
 from .workspace import NOBODY, Model, Subject, Work

@@ -10,7 +10,7 @@ import numpy as np
 from ...data.arrays import Array, Batch, chunks
 from ...data.cohort import Targets
 from ...models.effects import root_of
-from ...models.kernels import DistanceKernel, Kernel
+from ...models.kernels import Kernel
 from ...models.students import Students
 from ..correlations import Correlations
 from ..learned_prior import Ties
@@ -65,7 +65,7 @@ class Mixed(Predictive):
     def model(self) -> Model:
         sigma, block = self.sigma[0], np.broadcast_to(self.block[0, :, None], self.sigma.shape[1:])
         shared = np.broadcast_to(self.subject[0, :, None], sigma.shape)
-        spatial = isinstance(self.kernel, DistanceKernel)
+        spatial = not self.kernel.exchangeable
         hidden, written = np.zeros_like(sigma), block
         if not spatial:  # the compound kernel is one more class-in-subject effect
             rho = self.rho.swapaxes(0, 1)[..., None]

@@ -9,7 +9,7 @@ and d is that residual's variance. So each update is of rank one.
 import numpy as np
 
 from ...data.arrays import Array
-from ...models.compiling import compiled, inner
+from ...models._linalg import compiled, inner
 from ..agreement import agreement, total_agreement
 from ..learned_prior import Ties
 from .workspace import Model, State

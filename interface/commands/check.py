@@ -28,7 +28,7 @@ def check(table: Path, kernel: str, level: float, resamples: int, **given: Any) 
     from cotarget.data.files.writing import write_table
     from cotarget.evaluation.checks import checking
     from cotarget.inference.classifier import JointClassifier
-    from cotarget.models.notation import as_kernel
+    from cotarget.models.kernels import as_kernel
 
     outputs = [given["out"], given["subjects"], given["targets"]]
     options.check_outputs(outputs, [table])

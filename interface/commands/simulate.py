@@ -37,8 +37,8 @@ def simulate(out: Path | None, subjects: int, kernel: str | None, **given: Any) 
     import numpy as np
 
     from cotarget.data.files.writing import write_table
+    from cotarget.models.kernels import as_kernel
     from cotarget.models.liver import KERNEL, draw_counts, liver_cohort
-    from cotarget.models.notation import as_kernel
 
     options.check_outputs([out], [])
     rng = np.random.default_rng(given["seed"])

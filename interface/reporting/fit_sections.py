@@ -10,7 +10,6 @@ from cotarget import plots
 from cotarget.evaluation.checks.checking import check
 from cotarget.evaluation.comparison import compare
 from cotarget.inference.classifier import JointClassifier
-from cotarget.models.kernels import DistanceKernel
 from cotarget.models.specification import METHODS
 from cotarget.text import some
 
@@ -42,7 +41,7 @@ def diagnostics(paper: PaperModel) -> Iterator[Block]:
         if 0 < (count := len(fit.summary_)) <= MOST_PANELS:
             height = 1.0 + 2.0 * math.ceil(count / 3)
             yield picture(f"The posterior under {name}.", partial(plots.posterior, fit), height)
-        if isinstance(fit.specification().kernel, DistanceKernel):
+        if not fit.specification().kernel.exchangeable:
             caption = "If the kernel has the right form, the points follow the curve."
             yield picture(caption, partial(plots.correlation, fit), 3.8)
     if not isinstance(result := paper.inquiry.outcome, Exception):

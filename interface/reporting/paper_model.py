@@ -7,8 +7,7 @@ from typing import Any
 from cotarget.data.errors import InputError, progress, warn
 from cotarget.evaluation.contenders import Contender, Steps
 from cotarget.inference.classifier import JointClassifier
-from cotarget.models.kernels import DistanceKernel, Independent
-from cotarget.models.notation import as_kernel
+from cotarget.models.kernels import as_kernel
 
 from .inquiry import Inquiry
 
@@ -35,7 +34,7 @@ class PaperModel:
             if isinstance(model, JointClassifier)
         ]
         usual, cohort = ["compound", "independent"], self.inquiry.cohort
-        spatial = any(isinstance(as_kernel(each["kernel"]), DistanceKernel) for each in settings)
+        spatial = any(not as_kernel(each["kernel"]).exchangeable for each in settings)
         if cohort.encoding.coords and not spatial:
             if (cohort.block_sizes.astype(float) ** 3).sum() <= AFFORDABLE:
                 usual.append("exponential")
@@ -56,7 +55,7 @@ class PaperModel:
     def first(self) -> JointClassifier:
         """The first with any correlation."""
         models = self.by_kernel.values()
-        return next(each for each in models if not isinstance(as_kernel(each.kernel), Independent))
+        return next(each for each in models if as_kernel(each.kernel).correlates)
 
     @property
     def fits(self) -> dict[str, JointClassifier]:

@@ -3,13 +3,40 @@
 A matrix that is not positive definite gets an infinite log determinant, never an exception.
 """
 
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
 import numpy as np
 
 from ..data.arrays import Array
-from .compiling import compiled
 
 # A pivot below this share of its diagonal entry is mere rounding error.
 SINGULAR_BELOW = 1e-13
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract"},
+}
+
+
+def compiled(function: Function) -> Function:
+    """Cached on disk, and free of Python's lock. Sums may be reordered, but infinities are kept.
+
+    The cache does not notice changes in other files, so compiled callees stay beside their callers.
+    """
+    return cast(Function, numba.njit(**_OPTIONS)(function))
+
+
+def inner(function: Function) -> Function:
+    """For a step that allocates nothing, where counting references would outweigh the work."""
+    bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(**_OPTIONS, **bare, forceinline=True)(function))
 
 
 @compiled

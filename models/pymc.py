@@ -1,27 +1,28 @@
-"""The two PyMC models: collapsed, and full. Importing this module imports PyMC."""
+"""The paper's model (eq. 1 and 6) in PyMC: collapsed, and full. Importing this imports PyMC."""
 
 from dataclasses import asdict
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
 from ..data.arrays import Array, Tensor
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, coordinates
 from ..data.errors import InputError
-from .closed_form import log_evidence
-from .conjugate import Conjugate, PriorSums
-from .dimensions import MU, SIGMA, coordinates
-from .kernels import Kernel, Values, common_correlation
-from .likelihood import log_likelihood
-from .notation import as_kernel
-from .ops import BlockSums, Invert
-from .parameters import SCALE_SPREAD, Parameters, typical_distance
-from .priors import Prior
-from .shrinkage import Shrunk, as_conjugate
-from .specification import CovariancePrior
-from .sums import Blocks, PooledBlocks, RaggedBlocks, Sums, blocks_of
+from ._ops import invert
+from .closed_form import (
+    MU,
+    SIGMA,
+    Conjugate,
+    ConjugatePrior,
+    CovariancePrior,
+    PriorSums,
+    log_evidence,
+)
+from .kernels import SCALE_SPREAD, Kernel, as_kernel, typical_distance
+from .priors import Prior, Values
+from .sums import Blocks, Sums, blocks_of, log_likelihood
 
 Arrays = TypeVar("Arrays", bound=Blocks | PriorSums)
 
@@ -29,15 +30,15 @@ Arrays = TypeVar("Arrays", bound=Blocks | PriorSums)
 def collapsed_model(
     cohort: Cohort,
     kernel: Kernel | str = "compound",
-    prior: Conjugate | Shrunk = Conjugate(),
+    prior: ConjugatePrior = Conjugate(),
 ) -> Any:
     """The `pm.Model` of the kernel's parameters alone, with mu and Sigma integrated out.
 
     Its potential, `evidence`, is eq. 12 up to a constant.
     """
     with pm.Model(coords=coordinates(cohort)) as model:
-        prior = as_conjugate(prior, cohort, as_kernel(kernel))
-        add_evidence(cohort, kernel_sums(cohort, kernel), prior)
+        conjugate = prior.as_conjugate(cohort, as_kernel(kernel))
+        add_evidence(cohort, kernel_sums(cohort, kernel), conjugate)
     return model
 
 
@@ -49,8 +50,8 @@ def full_model(
     `prior` is `Conjugate(...)`, `Shrunk(...)`, `LKJ(...)`, or a function of the cohort that creates
     PyMC variables and returns mu (class, feature) and Sigma (class, feature, other_feature).
     """
-    if isinstance(prior, Shrunk):
-        prior = as_conjugate(prior, cohort, as_kernel(kernel))
+    if isinstance(prior, ConjugatePrior):
+        prior = prior.as_conjugate(cohort, as_kernel(kernel))
     with pm.Model(coords=coordinates(cohort)) as model:
         separable_likelihood(cohort, kernel, *means_and_covariances(cohort, prior))
     return model
@@ -69,12 +70,12 @@ def separable_likelihood(
 def add_evidence(cohort: Cohort, sums: Sums, prior: Conjugate) -> None:
     pseudo_data = prior.sums(prior.omega_for(cohort), cohort.class_counts, cohort.class_means)
     m = pm.Data("n_features", float(cohort.n_features))
-    terms = log_evidence(sums, as_data("prior", pseudo_data), m, pt, lambda a: Invert()(a)[0])
+    terms = log_evidence(sums, as_data("prior", pseudo_data), m, pt, lambda a: invert(a)[0])
     pm.Potential("evidence", terms.sum())
 
 
 def add_likelihood(cohort: Cohort, sums: Sums, mu: Tensor, sigma: Tensor) -> Tensor:
-    log_det_sigma, precision = Invert()(sigma)
+    log_det_sigma, precision = invert(sigma)
     offset = mu - pm.Data("class_means", cohort.class_means)
     weight, total = sums.gram[:, 0, 0][:, None, None], sums.gram[:, 1:, 0][:, :, None]
     column, row = offset[:, :, None], offset[:, None, :]
@@ -87,8 +88,11 @@ def add_likelihood(cohort: Cohort, sums: Sums, mu: Tensor, sigma: Tensor) -> Ten
 
 def means_and_covariances(cohort: Cohort, prior: CovariancePrior) -> tuple[Tensor, Tensor]:
     """Create `mu` and `Sigma` in the current model."""
-    assert not isinstance(prior, Shrunk)
-    mu, sigma = _conjugate(prior, cohort) if isinstance(prior, Conjugate) else prior(cohort)
+    if isinstance(prior, Conjugate):
+        mu, sigma = _conjugate(prior, cohort)
+    else:
+        assert callable(prior)
+        mu, sigma = prior(cohort)
     named = pm.modelcontext(None).named_vars
     mu = mu if "mu" in named else pm.Deterministic("mu", mu, dims=MU)
     return mu, sigma if "Sigma" in named else pm.Deterministic("Sigma", sigma, dims=SIGMA)
@@ -98,24 +102,15 @@ def kernel_sums(cohort: Cohort, kernel: Kernel | str, **given: Tensor) -> Sums:
     """Create the kernel's parameters in the current model, and the sums that they imply."""
     kernel = as_kernel(kernel)
     values = kernel_variables(cohort, kernel, **given)
-    blocks = as_data("blocks", blocks_of(cohort, kernel))
-    if isinstance(blocks, PooledBlocks):
-        rho = pt.as_tensor(common_correlation(kernel, values))
-        return blocks.sums(rho[:, None] if rho.ndim else rho, pt)
-    return ragged_sums(blocks, kernel, values)
-
-
-def ragged_sums(blocks: RaggedBlocks, kernel: Kernel, values: Values) -> Sums:
-    pairs = blocks.correlations(kernel, values, pt)
-    return Sums(*BlockSums()(pairs, blocks.rows, blocks.sizes, blocks.owners, blocks.counts))
+    return as_data("blocks", blocks_of(cohort, kernel)).sums(values, pt)
 
 
 def kernel_variables(cohort: Cohort, kernel: Kernel, **given: Tensor) -> Values:
-    shapes = Parameters.of(kernel, cohort).shapes
+    shapes = kernel.parameters_for(cohort).shapes
     if unknown := set(given) - set(shapes):
         raise InputError(f"The kernel {kernel} has no free parameter {unknown.pop()!r}.")
     return {
-        name: given[name] if name in given else _variable(name, shape, kernel, cohort)
+        name: pt.as_tensor(given[name]) if name in given else _variable(name, shape, kernel, cohort)
         for name, shape in shapes.items()
     }
 
@@ -143,7 +138,7 @@ def inverse_wishart(name: str, delta: float, root: Array, *, has_scale: bool = T
         row, column = np.tril_indices(m, -1)
         below = pm.Normal(f"{name}_below", shape=(count, len(row)))
         bartlett = pt.set_subtensor(bartlett[:, row, column], below)
-    return pm.Data(f"{name}_root", root) @ Invert()(bartlett @ bartlett.mT)[1] @ bartlett
+    return pm.Data(f"{name}_root", root) @ invert(bartlett @ bartlett.mT)[1] @ bartlett
 
 
 def _variable(name: str, shape: tuple[int, ...], kernel: Kernel, cohort: Cohort) -> Tensor:
@@ -174,5 +169,6 @@ def _conjugate(prior: Conjugate, cohort: Cohort) -> tuple[Tensor, Tensor]:
 
 def as_data(prefix: str, arrays: Arrays) -> Arrays:
     """Arrays as `pm.Data`, so that one compiled graph serves every table."""
-    named = arrays._asdict().items()
-    return type(arrays)(*(pm.Data(f"{prefix}_{name}", value) for name, value in named))
+    named = {name: v for name, v in arrays._asdict().items() if isinstance(v, np.ndarray)}
+    data = {name: pm.Data(f"{prefix}_{name}", value) for name, value in named.items()}
+    return cast(Arrays, arrays._replace(**data))

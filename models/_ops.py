@@ -1,4 +1,4 @@
-"""The compiled routines of `cholesky` as PyTensor operations.
+"""The compiled routines of `_linalg` as PyTensor operations.
 
 PyTensor's own batched Cholesky takes ten times as long to compile, and cannot batch ragged blocks.
 """
@@ -15,7 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
 
 from ..data.arrays import Tensor
-from . import cholesky
+from . import _linalg
 
 
 class CompiledOp(Op):  # type: ignore[misc]
@@ -49,7 +49,7 @@ class CompiledOp(Op):  # type: ignore[misc]
 class Invert(CompiledOp):
     """Log determinants and inverses of a stack of symmetric matrices."""
 
-    function = cholesky.invert
+    function = _linalg.invert
     output_ranks = (1, 3)
 
     def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
@@ -59,7 +59,7 @@ class Invert(CompiledOp):
 
 
 class BlockSums(CompiledOp):
-    function = cholesky.block_sums
+    function = _linalg.block_sums
     output_ranks = (3, 1)
 
     def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
@@ -68,11 +68,14 @@ class BlockSums(CompiledOp):
 
 
 class BlockSumsGradient(CompiledOp):
-    function = cholesky.block_sums_gradient
+    function = _linalg.block_sums_gradient
     output_ranks = (1, 2)
+
+
+invert, block_sums = Invert(), BlockSums()
 
 
 @register_funcify_default_op_cache_key(CompiledOp)  # type: ignore[untyped-decorator]
 def _numba_function(op: CompiledOp, **_: Any) -> tuple[Callable[..., Any], int]:
     # PyTensor's disk cache would otherwise outlive an upgrade of these routines.
-    return type(op).function, zlib.crc32(Path(cholesky.__file__).read_bytes())
+    return type(op).function, zlib.crc32(Path(_linalg.__file__).read_bytes())

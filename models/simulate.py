@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 from ..data.arrays import Array, batches_by_size
 from ..data.encoding import COORDINATES
 from ..data.errors import InputError, listing
-from .kernels import DistanceKernel, Kernel, Values, common_correlation
-from .notation import as_kernel
+from .kernels import Kernel, as_kernel
+from .priors import Values
 
 
 def simulate(
@@ -66,18 +66,9 @@ def _named(mu: Array) -> pd.DataFrame:
     return pd.DataFrame(mu, classes, [f"f{number + 1}" for number in range(mu.shape[1])])
 
 
-def correlation_matrices(kernel: Kernel, values: Values, coords: Array) -> Array:
-    """Psi for blocks at `coords` (blocks, targets, axes); one for all, if it ignores distance."""
-    if isinstance(kernel, DistanceKernel):
-        pairs = kernel.between(kernel.gaps(coords[:, :, None] - coords[:, None]), values, np)
-    else:
-        pairs = common_correlation(kernel, values)
-    return np.where(np.eye(coords.shape[1]), 1.0, pairs)
-
-
 def _psi_root(kernel: Kernel, values: Values, coords: Array) -> Array:
     try:
-        return np.linalg.cholesky(correlation_matrices(kernel, values, coords))
+        return np.linalg.cholesky(kernel.correlation_matrices(values, coords))
     except np.linalg.LinAlgError:
         raise InputError(
             f"The kernel {kernel} is not positive definite here; add a nugget."
