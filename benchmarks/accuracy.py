@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from unittest.mock import patch
 
 import cotarget as ct
-from cotarget.inference import predictive
+from cotarget.inference import configurations
 
 from .timing import Row, cohort
 
@@ -24,7 +24,7 @@ def measure() -> Iterator[Row]:
             new = cohort(SUBJECTS, sizes, 2, classes, truth, seed=1, gap=0.3)
             model = ct.JointClassifier(kernel=kernel, method="quadrature", random_state=0)
             exact = model.fit(table, "label").predict_joint(new)
-            with patch.object(predictive, "MOST_CONFIGURATIONS", 1):
+            with patch.object(configurations, "MOST_CONFIGURATIONS", 1):
                 sampled = model.predict_joint(new)
             gaps = (sampled.probabilities - exact.probabilities).abs().max(axis=1)
             yield {

@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 import nutpie
 
 import cotarget as ct
-from cotarget.inference.diagnostics import convergence
+from cotarget.inference.draws import convergence
 
 from . import handwritten
 from .timing import Row, cohort, comparison, faster, python, side_by_side, timed, times

@@ -16,12 +16,12 @@ COLLINEAR_BELOW = 1e-10
 
 SHRINK = "shrink the covariances together (covariance_prior='shrunk', --shrink)"
 
-MOST_WILD = 0.3  # of a column, on one side
+MOST_OUTLYING = 0.3  # of a column, on one side
 FEWEST_VALUES = 10
 MOST_COLUMNS_NAMED = 6
 
-# A wild cell lies beyond the normal quantile of this probability, and beyond a gap this many times
-# as wide as the whole way from the centre to the gap.
+# An outlying cell lies beyond the normal quantile of this probability, and beyond a gap this many
+# times as wide as the whole way from the centre to the gap.
 RARER_THAN = 2e-5
 LEAST_GAP = 1.0
 
@@ -131,9 +131,9 @@ def check_variation_within_subjects(cohort: Cohort) -> None:
         )
 
 
-def wild_cells(features: Array, classes: Array, columns: Encoding) -> Array:
+def outlying_cells(features: Array, classes: Array, columns: Encoding) -> Array:
     """(targets, features). Skewed features have long tails, so a gap must set the cells apart."""
-    wild = np.zeros(features.shape, dtype=bool)
+    outlying = np.zeros(features.shape, dtype=bool)
     rarity = RARER_THAN / max(1, features.shape[1] / 5)  # or every wide table would have some
     for f, name in enumerate(columns.features):
         seen = ~np.isnan(features[:, f])
@@ -148,29 +148,29 @@ def wild_cells(features: Array, classes: Array, columns: Encoding) -> Array:
                     values[positive], labels[positive], rarity
                 )
         others = values[~(low | high)]
-        wild[seen, f] = (values < others.min()) | (values > others.max())
-    return wild
+        outlying[seen, f] = (values < others.min()) | (values > others.max())
+    return outlying
 
 
-def tell_wild_cells(features: Array, classes: Array, columns: Encoding, index: Index) -> None:
+def tell_outlying_cells(features: Array, classes: Array, columns: Encoding, index: Index) -> None:
     if is_in_fold():
         return
-    wild, said = wild_cells(features, classes, columns), []
-    affected = np.flatnonzero(wild.any(0))
+    outlying, said = outlying_cells(features, classes, columns), []
+    affected = np.flatnonzero(outlying.any(0))
     for f in affected[:MOST_COLUMNS_NAMED]:
         name, values = columns.features[f], features[:, f]
         values = np.exp(values) if name in columns.log else values
-        others, own = values[~wild[:, f]], values[wild[:, f]]
+        others, own = values[~outlying[:, f]], values[outlying[:, f]]
         typed = ", ".join(list(dict.fromkeys(map("{:.6g}".format, own)))[:3])
         said.append(
-            f"column {name!r}, {row_listing(index[wild[:, f]])} ({typed}, where the others "
+            f"column {name!r}, {row_listing(index[outlying[:, f]])} ({typed}, where the others "
             f"span {np.nanmin(others):.4g} to {np.nanmax(others):.4g})"
         )
     if said:
         more = len(affected) - len(said)
         warn(
-            f"Wild values in {'; '.join(said)}{f'; and {more} more columns' if more else ''}. They "
-            "are used as they stand. Leave a missing value blank, and check the units."
+            f"Outlying values in {'; '.join(said)}{f'; and {more} more columns' if more else ''}. "
+            "They are used as they stand. Leave a missing value blank, and check the units."
         )
 
 
@@ -178,7 +178,7 @@ def _negative_codes(values: Array) -> Array:
     """Such as -1 or -999 among measurements that are never negative, however widely they spread."""
     negative = values < 0
     codes, others = np.unique(values[negative]), np.unique(values[~negative])
-    few = 0 < len(codes) <= 2 and negative.mean() <= MOST_WILD and len(others) >= FEWEST_VALUES
+    few = 0 < len(codes) <= 2 and negative.mean() <= MOST_OUTLYING and len(others) >= FEWEST_VALUES
     # Among whole numbers from 0 up, -1 may be just one less.
     are_codes = few and (codes % 1 == 0).all() and (codes.max() < -2 or (others % 1).any())
     return np.asarray(negative & are_codes)
@@ -210,6 +210,6 @@ def _beyond_a_gap(values: Array, labels: Array, rarity: float) -> tuple[Array, A
 def _too_high(residuals: Array, fence: float) -> Array:
     if residuals.max() <= fence:
         return residuals > fence
-    top = np.sort(residuals)[-int(MOST_WILD * len(residuals)) - 1 :]
+    top = np.sort(residuals)[-int(MOST_OUTLYING * len(residuals)) - 1 :]
     apart = (top[1:] > fence) & (top[1:] > (1 + LEAST_GAP) * top[:-1])
     return np.asarray(residuals >= top[1:][apart].min(initial=np.inf))

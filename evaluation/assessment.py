@@ -11,8 +11,8 @@ import pandas as pd
 from ..data.arrays import Array
 from ..data.columns import Index, Series, class_number
 from ..data.errors import InputError, listing
-from ..inference.joint import JointPrediction
-from ..inference.losses import Loss, positive_number
+from ..inference.decisions import Loss, positive_number
+from ..inference.prediction import JointPrediction
 from .predicted import Predicted
 from .scoreboard import EQUAL_COSTS, Scoreboard
 from .verdict import verdict

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.errors import InputError, listing, warn
-from ..inference.classifier import JointClassifier
-from ..inference.criteria import FEWEST_DRAWS
+from ..estimators.classifiers import JointClassifier
+from ..estimators.idata import FEWEST_FOR_PSIS
 
 
 def compare(models: Mapping[str, JointClassifier]) -> pd.DataFrame:
@@ -54,7 +54,7 @@ def rank(by_subject: pd.DataFrame) -> pd.DataFrame:
     criterion = "elpd_exact" if by_subject["elpd_exact"].notna().all() else "elpd_psis"
     elpd, dic = terms(criterion), terms("dic")
     if elpd.isna().any(axis=None):
-        raise InputError(f"Comparing these models needs at least {FEWEST_DRAWS} draws of each.")
+        raise InputError(f"Comparing these models needs at least {FEWEST_FOR_PSIS} draws of each.")
     elpd_gaps = elpd - elpd.iloc[int(_total(elpd).argmax())]
     dic_gaps = dic - dic.iloc[int(_total(dic).argmin())]
     table = pd.DataFrame(

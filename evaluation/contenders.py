@@ -12,8 +12,7 @@ from ..data.cohort import Cohort
 from ..data.columns import PerRow, Series
 from ..data.encoding import Encoding
 from ..data.errors import InputError
-from ..inference.auto import AutoClassifier
-from ..inference.classifier import JointClassifier
+from ..estimators.classifiers import AutoClassifier, JointClassifier
 from ..models.kernels import Circular, Compound, Exponential, Kernel
 from .labelled import labelled_rows
 
@@ -81,22 +80,22 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Contender:
+class Candidate:
     steps: Steps
     cohort: Cohort  # of the whole table: after any transformers it serves for checks alone
     method: str | None  # None for an estimator that has its own way of fitting
 
     @staticmethod
-    def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> "Contender":
+    def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> "Candidate":
         table = X if steps.front is None else clone(steps.front).fit_transform(X, y)
         cohort = steps.cohort(table, y)
         if not isinstance(steps.model, JointClassifier):
-            return Contender(steps, cohort, None)
+            return Candidate(steps, cohort, None)
         if method is None and steps.model.method == "nuts":
             method = "auto"
-        return Contender(steps, cohort, choose_method(steps.model, cohort, method))
+        return Candidate(steps, cohort, choose_method(steps.model, cohort, method))
 
-    def has_features_of(self, other: "Contender") -> bool:
+    def has_features_of(self, other: "Candidate") -> bool:
         """Whether a baseline would meet the same values in every fold."""
         ours, theirs = self.cohort, other.cohort
         if set(ours.encoding.titles) != set(theirs.encoding.titles):

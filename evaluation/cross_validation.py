@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.checks import tell_wild_cells
+from ..data.checks import tell_outlying_cells
 from ..data.columns import PerRow
 from ..data.errors import InputError, listing, progress, warn
+from ..estimators.specification import METHODS
 from ..models.kernels import Kernel
-from ..models.specification import METHODS
 from .assessment import Assessment, Costs
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
-from .contenders import Contender, variants
+from .contenders import Candidate, variants
 from .folds import Folds, Units
 from .predicted import Predicted
 from .trial import Baseline, Trial
@@ -94,7 +94,7 @@ def cross_validate(
     for name, (steps, method) in candidates.items():
         if screen is not None or pca is not None:
             steps = steps.reduced(X, labels, screen=screen, pca=pca)
-        contenders[name] = Contender.of(steps, X, labels, method)
+        contenders[name] = Candidate.of(steps, X, labels, method)
     first = _first_of_alike(contenders, len(X))
     costs = Costs.read(first.cohort.classes, positive, alpha)
     units = Units.of(first.cohort, given)
@@ -112,13 +112,13 @@ def cross_validate(
     # Once for each choice of columns. A `Reduce` has named those of the table itself.
     direct = {c.cohort.encoding: c.cohort for c in contenders.values() if c.steps.front is None}
     for columns, cohort in direct.items():
-        tell_wild_cells(cohort.features, cohort.labels, columns, cohort.index)
+        tell_outlying_cells(cohort.features, cohort.labels, columns, cohort.index)
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
     predicted = _predicted(trial, contenders, skip_failures=skip_failures)
     contenders = {name: contenders[name] for name in predicted}
     wanted = [name for name in baselines if name not in predicted]
     suffixes = _suffixes(contenders)
-    peers: dict[str, Contender] = {}
+    peers: dict[str, Candidate] = {}
     for name, suffix in suffixes.items():
         peers.setdefault(suffix, contenders[name])
     facts = _facts(trial, contenders, peers, wanted)
@@ -128,7 +128,7 @@ def cross_validate(
 
 
 def _predicted(
-    trial: Trial, contenders: Mapping[str, Contender], *, skip_failures: bool
+    trial: Trial, contenders: Mapping[str, Candidate], *, skip_failures: bool
 ) -> dict[str, Predicted]:
     predicted, failures = {}, {}
     for name, each in progress(contenders.items(), "Models"):
@@ -145,7 +145,7 @@ def _predicted(
     return predicted
 
 
-def _suffixes(contenders: Mapping[str, Contender]) -> dict[str, str]:
+def _suffixes(contenders: Mapping[str, Candidate]) -> dict[str, str]:
     """For each model, what follows the names of the baselines that have its features."""
     suffixes: dict[str, str] = {}
     for name, each in contenders.items():
@@ -154,7 +154,7 @@ def _suffixes(contenders: Mapping[str, Contender]) -> dict[str, str]:
     return suffixes
 
 
-def _first_of_alike(contenders: Mapping[str, Contender], n_rows: int) -> Contender:
+def _first_of_alike(contenders: Mapping[str, Candidate], n_rows: int) -> Candidate:
     first = next(iter(contenders.values()))
     for name, each in contenders.items():
         cohort = each.cohort
@@ -166,7 +166,7 @@ def _first_of_alike(contenders: Mapping[str, Contender], n_rows: int) -> Contend
     return first
 
 
-def _affordable_folds(contenders: Sequence[Contender], units: Units) -> int | None:
+def _affordable_folds(contenders: Sequence[Candidate], units: Units) -> int | None:
     if any(each.refits and each.method in ("nuts", None) for each in contenders):
         return min(SAMPLED_FOLDS, units.size)
     refits = units.name != "subject" or any(each.refits for each in contenders)
@@ -175,8 +175,8 @@ def _affordable_folds(contenders: Sequence[Contender], units: Units) -> int | No
 
 def _facts(
     trial: Trial,
-    contenders: Mapping[str, Contender],
-    peers: Mapping[str, Contender],
+    contenders: Mapping[str, Candidate],
+    peers: Mapping[str, Candidate],
     baselines: Sequence[str],
 ) -> dict[str, str]:
     folds = str(trial.folds)
@@ -197,14 +197,14 @@ def _facts(
 
 
 def _baselines(
-    trial: Trial, peers: Mapping[str, Contender], names: Sequence[str]
+    trial: Trial, peers: Mapping[str, Candidate], names: Sequence[str]
 ) -> dict[str, Predicted]:
     found = {}
     for (suffix, like), name in progress(list(product(peers.items(), names)), "Baselines"):
         try:
             if name == "BDA":
                 steps = replace(like.steps, model=like.steps.independent)
-                found[name + suffix] = trial.predict(Contender(steps, like.cohort, "quadrature"))
+                found[name + suffix] = trial.predict(Candidate(steps, like.cohort, "quadrature"))
             else:
                 found[name + suffix] = trial.predict_baseline(BY_TARGET[name], like)
         except InputError as error:

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from ..data.arrays import Array
-from ..inference.peak import posterior_peak
+from ..inference.empirical import laplace_approximation
 from ..inference.quadrature import integrate
 from ..models.closed_form import ClosedForm
 from ..models.kernels import Kernel
@@ -29,7 +29,7 @@ def marginals(form: ClosedForm) -> list[Marginal]:
     parameters = form.parameters
     if parameters.size not in CELLS:
         return []
-    rule = integrate(form, posterior_peak(form)).rule
+    rule = integrate(form, laplace_approximation(form)).rule
     ends = np.quantile(
         rule.points, [TAIL, 1 - TAIL], axis=0, weights=rule.weights, method="inverted_cdf"
     )

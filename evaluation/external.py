@@ -11,7 +11,7 @@ from ..data.cohort import Targets
 from ..data.columns import PerRow, class_number, is_blank, number_classes, per_row
 from ..data.encoding import Encoding
 from ..data.errors import InputError
-from ..inference.estimator import Estimator
+from ..estimators.classifiers import Estimator
 from .assessment import Assessment, Costs, Truth
 from .contenders import Steps, name_of
 from .folds import Units

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..inference.estimator import Estimator
-from ..inference.joint import JointPrediction
+from ..estimators.classifiers import Estimator
+from ..inference.prediction import JointPrediction
 
 
 @dataclass(frozen=True, eq=False)

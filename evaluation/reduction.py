@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.arrays import Array
-from ..data.checks import CONSTANT_BELOW, tell_wild_cells
+from ..data.checks import CONSTANT_BELOW, tell_outlying_cells
 from ..data.cohort import Targets
 from ..data.columns import (
     Names,
@@ -104,7 +104,7 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.features_ = [columns.features[j] for j in kept]
         logged = tuple(name for name in columns.log if name in self.features_)
         self.encoding_ = Encoding(columns.subject, tuple(self.features_), logged, columns.coords)
-        tell_wild_cells(given_values[:, kept], labels, self.encoding_, X.index)
+        tell_outlying_cells(given_values[:, kept], labels, self.encoding_, X.index)
         if self.pca is not None:
             steps = StandardScaler(), PCA(self.pca, random_state=0)
             self.components_ = make_pipeline(*steps).fit(values[:, kept])

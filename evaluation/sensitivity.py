@@ -13,7 +13,7 @@ from sklearn.base import clone
 from ..data.cohort import Cohort
 from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
-from ..inference.classifier import JointClassifier
+from ..estimators.classifiers import JointClassifier
 from ..models.kernels import SCALE_SPREAD, Kernel, Parameter, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
 from .contenders import Steps, choose_method

@@ -13,15 +13,14 @@ from ..data.arrays import Array
 from ..data.checks import check_classes
 from ..data.cohort import Cohort
 from ..data.columns import Series
-from ..inference.cross_prediction import predict_held_out
+from ..estimators.classifiers import as_seed
 from ..inference.draws import Sampling
-from ..inference.estimator import as_seed
-from ..inference.joint import JointPrediction
-from ..inference.workers import in_each_fold
+from ..inference.prediction import JointPrediction
 from .assessment import Truth
 from .baselines import SubjectFolds
-from .contenders import Contender, Steps
-from .folds import Folds
+from .contenders import Candidate, Steps
+from .folds import Folds, in_each_fold
+from .held_out import predict_held_out
 from .predicted import Predicted, predict_every_row
 
 Result = TypeVar("Result")
@@ -46,7 +45,7 @@ class Trial:
         units = pd.factorize(self.folds.units.of_subject[cohort.subjects[rows]])[0]
         return Truth(cohort.index[rows], cohort.classes, cohort.labels[rows], subjects, units)
 
-    def predict(self, contender: Contender) -> Predicted:
+    def predict(self, contender: Candidate) -> Predicted:
         steps, method = contender.steps, contender.method
         if contender.is_plain and self.folds.training is None:
             model = steps.model
@@ -64,7 +63,7 @@ class Trial:
         steps = steps if method is None else steps.setting(method=method)
         return Predicted.of(self._in_each_fold(_joint, steps), self._order)
 
-    def predict_baseline(self, baseline: Baseline, like: Contender) -> Predicted:
+    def predict_baseline(self, baseline: Baseline, like: Candidate) -> Predicted:
         """On the features that `like` has in each fold."""
         if self.takes_all_folds_at_once(like):
             return Predicted(baseline(_filled(like.cohort), self.folds.held_out))
@@ -72,7 +71,7 @@ class Trial:
             np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
         )
 
-    def takes_all_folds_at_once(self, like: Contender) -> bool:
+    def takes_all_folds_at_once(self, like: Candidate) -> bool:
         """Whether a baseline meets the same features, and all other subjects, in every fold."""
         return like.steps.front is None and self.folds.training is None
 

@@ -1,23 +1,29 @@
-"""Weighted configurations of the subjects of a table, which every question reads."""
+"""The probabilities of new subjects' configurations (eq. 20), which every decision reads.
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+Any model gives them as a `Component`. `plan` divides a table's subjects into jobs for it, and
+`ConfigurationPosterior` runs those and keeps the results.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from ..data.arrays import Array, Batch, chunks, in_threads
 from ..data.cohort import Targets
-from ..data.columns import Index
 from ..data.errors import InputError, listing, progress
-from .label_prior import LabelPrior
+from ._subsets import all_configurations, marginalise
+from .label_prior import LabelModel, LabelPrior
+
+MOST_CONFIGURATIONS = 1 << 20  # of a subject that is enumerated
 
 # Configuration probabilities past this many are not kept, but computed again when asked for.
 KEPT_CELLS = 1 << 25
+JOB_CELLS = 1 << 18
 
-MOST_KEPT = 1 << 13  # of enumerated configurations that are combined with sampled ones
 ENOUGH_COVERAGE = 0.8  # for a sample's frequencies to rank its configurations
 
 
@@ -33,49 +39,62 @@ class Configurations:
     error: Array  # (subjects, targets): numerical or Monte Carlo, of the marginals
     log_evidence: Array  # (subjects,): the sum of prior x density over configurations
     coverage: float = 1.0  # the probability that the truth is among `labels`
-    find_leaders: Callable[[], tuple[Array, Array]] | None = None  # where that is low
+    find_top: Callable[[], tuple[Array, Array]] | None = None  # where that is low
     evidence_error: float = 0.0
 
+    @staticmethod
+    def enumerated(
+        batch: Batch, n_classes: int, probabilities: Array, log_evidence: Array, error: Array
+    ) -> "Configurations":
+        """From all `probabilities` (configurations, subjects), and each subject's `error`."""
+        n = batch.rows.shape[1]
+        marginals = marginalise(probabilities, n, n_classes)
+        marginals /= marginals.sum(1, keepdims=True)  # so that a known label has exactly 1
+        return Configurations(
+            batch,
+            all_configurations(n, n_classes),
+            exact=True,
+            weights=probabilities.T,
+            marginals=marginals.transpose(2, 0, 1),
+            error=np.broadcast_to(error[:, None], batch.rows.shape),
+            log_evidence=log_evidence,
+        )
+
     @cached_property
-    def leaders(self) -> tuple[Array, Array]:
+    def top(self) -> tuple[Array, Array]:
         """Labels that include the most probable, and their probabilities for each subject."""
-        if self.find_leaders is None or self.coverage >= ENOUGH_COVERAGE:
+        if self.find_top is None or self.coverage >= ENOUGH_COVERAGE:
             return self.labels, self.weights
-        return self.find_leaders()
+        return self.find_top()
 
     def take(self, run: slice) -> "Configurations":
         if len(self.batch.groups) == 1:
             return self
-        arrays = self.weights[run], self.marginals[run], self.error[run], self.log_evidence[run]
-        return Configurations(self.batch.take(run), self.labels, self.exact, *arrays)
+        by_subject = ("weights", "marginals", "error", "log_evidence")
+        arrays = {name: getattr(self, name)[run] for name in by_subject}
+        return replace(self, batch=self.batch.take(run), **arrays)
 
 
-class Source(ABC):
-    """What gives the configurations of the subjects of one table."""
+@dataclass(frozen=True)
+class Query:
+    """New targets, and what is known of their classes before their features are seen."""
 
     targets: Targets
     prior: LabelPrior
+    seed: int = 0
+    effort: float = 1.0  # scales the work for a subject that is sampled
+    cache: dict[object, Any] = field(default_factory=dict, repr=False)  # what its batches share
 
-    @abstractmethod
-    def solve(self, batch: Batch) -> Configurations:
-        """For subjects of one size; for just one, if they cannot be enumerated."""
+    def count(self, batch: Batch) -> int:
+        """The number of configurations of each subject."""
+        return int(len(self.prior.classes) ** batch.rows.shape[1])
 
-    @abstractmethod
-    def can_enumerate(self, n: int) -> bool: ...
+    def can_list(self, batch: Batch) -> bool:
+        return self.count(batch) <= MOST_CONFIGURATIONS
 
-    def cells_per_subject(self) -> int:
-        return 16
-
-    def check(self, batch: Batch) -> None:  # noqa: B027
-        """Refuse, before any work, subjects that cannot be solved."""
-
-    def for_missing_values(self, n: int) -> "Source":
-        """What serves subjects of n targets that have some."""
-        return self
-
-    def log_prior(self, batch: Batch) -> Array:
+    def log_prior(self, batch: Batch, labels: LabelModel = LabelModel()) -> Array:
         """(configurations, subjects), for every configuration."""
-        log_prior = self.prior.of_all(batch, self.targets.positions)
+        log_prior = self.prior.of_all(batch, labels.log_factors(self.targets, batch))
         if self.prior.function is not None and (ruled_out := log_prior.max(0) == -np.inf).any():
             raise self.ruled_out(batch.take(ruled_out))
         return log_prior
@@ -94,54 +113,54 @@ class Source(ABC):
             "target may lie absurdly far from every class."
         )
 
-    def jobs(self, subjects: Array | None = None) -> list["Job"]:
-        """All subjects, or some, in batches of a convenient size."""
-        targets = self.targets
-        chosen = np.full(targets.n_subjects, subjects is None)
-        chosen[[] if subjects is None else subjects] = True
-        gaps, jobs = np.zeros(targets.n_subjects, dtype=bool), []
-        if not targets.is_complete:
-            gaps[targets.subjects[targets.missing.any(1)]] = True
-        for batch in targets.by_size:
-            jobs += self._jobs(batch.take((chosen & ~gaps)[batch.groups]))
-            if (some := (chosen & gaps)[batch.groups]).any():
-                jobs += self.for_missing_values(batch.rows.shape[1])._jobs(batch.take(some))
-        return jobs
 
-    def _jobs(self, batch: Batch) -> list["Job"]:
-        if not len(batch.groups):
-            return []
-        self.check(batch)
-        if not self.can_enumerate(batch.rows.shape[1]):
-            return [Job(self, batch.take(slice(k, k + 1))) for k in range(len(batch.groups))]
-        each = max(self.count(batch), self.cells_per_subject())
-        runs = chunks(len(batch.groups), cells_each=each, budget=1 << 18)
-        return [Job(self, batch.take(run)) for run in runs]
+class Component(Protocol):
+    """Any fitted model. A batch's subjects have one size, and all or none have missing values."""
 
-    def count(self, batch: Batch) -> int:
-        """The number of configurations of each subject."""
-        return int(len(self.prior.classes) ** batch.rows.shape[1])
+    def can_enumerate(self, query: Query, batch: Batch) -> bool:
+        """Whether it weighs every configuration. Subjects past its limits are refused here."""
+
+    def configurations(self, query: Query, batch: Batch) -> Configurations:
+        """If it cannot enumerate, the batch is one subject, and these are a sample."""
 
 
 class Job(NamedTuple):
-    solver: Source
+    component: Component
+    query: Query
     batch: Batch
 
     def run(self) -> Configurations:
-        return self.solver.solve(self.batch)
+        return self.component.configurations(self.query, self.batch)
+
+
+def plan(component: Component, query: Query, subjects: Array | None = None) -> list[Job]:
+    """Jobs of a convenient size, for all subjects or for some."""
+    targets, batches = query.targets, list[Batch]()
+    chosen = np.full(targets.n_subjects, subjects is None)
+    chosen[[] if subjects is None else subjects] = True
+    incomplete = np.zeros(targets.n_subjects, dtype=bool)
+    if not targets.is_complete:
+        incomplete[targets.subjects[targets.missing.any(1)]] = True
+    for of_size, kind in product(targets.by_size, [chosen & ~incomplete, chosen & incomplete]):
+        if not len((batch := of_size.take(kind[of_size.groups])).groups):
+            continue
+        cells = max(query.count(batch), 16) if component.can_enumerate(query, batch) else JOB_CELLS
+        batches += map(batch.take, chunks(len(batch.groups), cells_each=cells, budget=JOB_CELLS))
+    return [Job(component, query, batch) for batch in batches]
 
 
 class ConfigurationPosterior:
     """The configurations of all the subjects of a table, batch by batch."""
 
-    def __init__(self, targets: Targets, classes: Index, jobs: list[Job]) -> None:
+    def __init__(self, jobs: list[Job]) -> None:
+        targets, classes = jobs[0].query.targets, jobs[0].query.prior.classes
         self.targets, self.classes, self._jobs = targets, classes, jobs
         self.marginals = np.empty((len(targets.index), len(classes)))
         self.error = np.empty(len(targets.index))
         self.exact = np.empty(targets.n_subjects, dtype=bool)
         self._kept: dict[int, Configurations] = {}
         room = KEPT_CELLS
-        for number, part in enumerate(progress(_solved(jobs), "Classifying", len(jobs))):
+        for number, part in enumerate(progress(_run_all(jobs), "Classifying", len(jobs))):
             rows = part.batch.rows
             self.marginals[rows], self.error[rows] = part.marginals, part.error
             self.exact[part.batch.groups] = part.exact
@@ -154,43 +173,14 @@ class ConfigurationPosterior:
 
     def of_subject(self, subject: int) -> Configurations:
         number = next(k for k, job in enumerate(self._jobs) if subject in job.batch.groups)
-        solver, batch = self._jobs[number]
-        first = int(np.searchsorted(batch.groups, subject))
+        job = self._jobs[number]
+        first = int(np.searchsorted(job.batch.groups, subject))
         one = slice(first, first + 1)
-        return (
-            self._kept[number].take(one) if number in self._kept else solver.solve(batch.take(one))
-        )
+        if number in self._kept:
+            return self._kept[number].take(one)
+        return job._replace(batch=job.batch.take(one)).run()
 
 
-def _solved(jobs: list[Job]) -> Iterable[Configurations]:
-    few = sum(len(batch.groups) * solver.count(batch) for solver, batch in jobs) < 1 << 16
+def _run_all(jobs: list[Job]) -> Iterable[Configurations]:
+    few = sum(len(batch.groups) * query.count(batch) for _, query, batch in jobs) < 1 << 16
     return map(Job.run, jobs) if few else in_threads(Job.run, jobs)
-
-
-def abridged(part: Configurations) -> Configurations:
-    """An enumerated subject as its likeliest configurations and an even sample of the others."""
-    if not part.exact or len(part.labels) <= MOST_KEPT:
-        return part
-    weights = part.weights[0]
-    heavy = weights >= 1 / MOST_KEPT
-    steps = np.floor(np.where(heavy, 0, weights).cumsum() * MOST_KEPT + 0.5)
-    kept = np.flatnonzero(heavy | (np.diff(steps, prepend=0) > 0))
-    shares = np.maximum(weights[kept], 1 / MOST_KEPT)
-    best = np.argpartition(-weights, MOST_KEPT)[:MOST_KEPT]
-    return replace(
-        part,
-        labels=part.labels[kept],
-        weights=(shares / shares.sum())[None],
-        coverage=float(weights[kept].sum()),
-        find_leaders=lambda: (part.labels[best], weights[None, best]),
-    )
-
-
-def merged(samples: Sequence[tuple[Array, Array]], shares: Array) -> tuple[Array, Array]:
-    """The mixture of samples of one subject's configurations, with each listed once."""
-    labels = np.ascontiguousarray(np.concatenate([each for each, _ in samples]))
-    weights = np.concatenate([w * each[0] for w, (_, each) in zip(shares, samples, strict=True)])
-    labels, weights = labels[weights > 0], weights[weights > 0]
-    distinct, which = np.unique(labels.view(f"V{labels.shape[1]}"), return_inverse=True)
-    total = np.bincount(which.ravel(), weights)[None]
-    return distinct.view(np.int8).reshape(-1, labels.shape[1]), total

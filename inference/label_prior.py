@@ -1,15 +1,16 @@
-"""What is believed of a subject's configuration before its features are seen."""
+"""The prior of a subject's configuration in eq. 20: the class rates, or what the user knows."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array, Batch
+from ..data.cohort import Targets
 from ..data.columns import (
     Index,
     PerRow,
@@ -21,9 +22,7 @@ from ..data.columns import (
     per_row,
 )
 from ..data.errors import InputError, listing
-from ..models.label_models import LabelModel
-from .labelings import sum_over_targets
-from .learned_prior import Learned, Ties
+from ._subsets import sum_over_targets
 
 ConfigurationWeight: TypeAlias = Callable[[tuple[Any, ...]], float]
 PriorSpec: TypeAlias = "Mapping[Any, Any] | pd.DataFrame | PerRow | ConfigurationWeight | None"
@@ -32,15 +31,45 @@ PriorSpec: TypeAlias = "Mapping[Any, Any] | pd.DataFrame | PerRow | Configuratio
 SUM_TOLERANCE = 0.011
 
 
+class PriorTerms(NamedTuple):
+    """A `LabelModel`'s log factors for one subject, as the compiled sampler reads them."""
+
+    by_count: Array  # (classes, targets + 1): for a class that has so many targets
+    first: Array  # (targets + 1,): where each target's entries start in the next two
+    neighbours: Array
+    log_ratios: Array  # (entries, classes): for a neighbour that has the target's class
+
+
+@dataclass(frozen=True)
+class LabelModel:
+    """How the classes of a subject's targets depend on one another. In the paper they do not."""
+
+    reads_coords: ClassVar[bool] = False
+
+    def log_factors(self, targets: Targets, batch: Batch) -> Array:
+        """What multiplies the class rates, (configurations or 1, subjects or 1)."""
+        return np.zeros((1, 1))
+
+    def terms(self, positions: Array, n_classes: int) -> PriorTerms:
+        """The same, for one subject at its `Targets.positions`."""
+        n = len(positions)
+        by_count, first = np.zeros((n_classes, n + 1)), np.zeros(n + 1, int)
+        return PriorTerms(by_count, first, np.empty(0, int), np.empty((0, n_classes)))
+
+
 @dataclass(frozen=True)
 class LabelPrior:
-    """A factor for each target, times what was learned or any function of the configuration."""
+    """A factor for each target, times any function of the configuration."""
 
     classes: Index
     log_factors: Array  # (targets or 1, classes); a known label rules out the other classes
     function: ConfigurationWeight | None = None
-    learned: Learned | None = None
     _tables: dict[int, Array] = field(default_factory=dict, repr=False)
+
+    @staticmethod
+    def at_rates(classes: Index, rates: Array) -> "LabelPrior":
+        """The paper's prior: each target has the same `rates`, whatever the others' classes."""
+        return LabelPrior(classes, np.log(rates)[None])
 
     @staticmethod
     def read(
@@ -69,20 +98,15 @@ class LabelPrior:
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
 
-    def of_all(self, batch: Batch, positions: Array) -> Array:
-        """(configurations, subjects), for every configuration in counting order."""
+    def of_all(self, batch: Batch, dependence: Array) -> Array:
+        """(configurations, subjects) in counting order, with a `LabelModel`'s log factors."""
         rows, n = batch.rows[:1] if len(self.log_factors) == 1 else batch.rows, batch.rows.shape[1]
-        total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0))
-        if self.learned is not None:
-            total = total + self.learned.of_all(positions[batch.rows])
+        total = sum_over_targets(self.of_targets(rows).transpose(1, 2, 0)) + dependence
         if self.function is not None:
             if n not in self._tables:
                 self._tables[n] = self._weigh(product(self.classes.tolist(), repeat=n))
             total = total + self._tables[n][:, None]
         return np.broadcast_to(total, (len(total), len(batch.groups)))
-
-    def ties(self, positions: Array) -> Ties:
-        return (self.learned or Learned(np.ones(len(self.classes)), LabelModel())).ties(positions)
 
     def of_function(self, labels: Array) -> Array:
         """The function's log weights for configurations (count, targets) of class numbers."""

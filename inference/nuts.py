@@ -1,4 +1,4 @@
-"""NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
+"""NUTS, in place of the paper's Metropolis sampler. Importing this module imports PyMC."""
 
 import sys
 import warnings
@@ -13,12 +13,12 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from ..models.closed_form import ClosedForm
+from ..models.closed_form import ClosedForm, CovariancePrior
+from ..models.kernels import Kernel
 from ..models.pymc import collapsed_model, full_model
-from ..models.specification import Specification
-from .compilation import Density, density_of
+from ._compile_cache import Density, density_of
 from .draws import Draws, Sampling
-from .peak import Peak
+from .empirical import Laplace
 
 # nutpie's names for what ArviZ expects in `sample_stats`.
 STATISTICS = {
@@ -34,22 +34,25 @@ CAUTIOUS_ACCEPTANCE = 0.99
 
 
 def sample_collapsed(
-    form: ClosedForm, peak: Peak, settings: Sampling, rng: np.random.Generator
+    form: ClosedForm, laplace: Laplace, settings: Sampling, rng: np.random.Generator
 ) -> Draws:
-    """Draws of the kernel's parameters, from chains that start scattered around the peak."""
+    """Draws of the kernel's parameters, from chains that start scattered around the mode."""
     model = collapsed_model(form.cohort, form.kernel, form.prior)
     structure = form.kernel, form.parameters.shapes
-    density = density_of(model, [], peak.point, structure)
-    points, statistics = _sample(density, 2 * peak.root, settings, rng)
+    density = density_of(model, [], laplace.mode, structure)
+    points, statistics = _sample(density, 2 * laplace.root, settings, rng)
     return Draws(points.shape[:2], form.parameters.values(points), statistics)
 
 
 def sample_full(
-    cohort: Cohort, specification: Specification, settings: Sampling, rng: np.random.Generator
+    cohort: Cohort,
+    kernel: Kernel,
+    prior: CovariancePrior,
+    settings: Sampling,
+    rng: np.random.Generator,
 ) -> Draws:
     """Draws of the kernel's parameters, mu and Sigma."""
-    model = full_model(cohort, specification.kernel, specification.covariance_prior)
-    return sample(model, [*specification.kernel.free, "mu", "Sigma"], settings, rng)
+    return sample(full_model(cohort, kernel, prior), [*kernel.free, "mu", "Sigma"], settings, rng)
 
 
 def sample(

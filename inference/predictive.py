@@ -1,21 +1,35 @@
-"""The density of a new subject's features under each configuration, at weighted nodes."""
+"""The density of a new subject's features under each configuration (eq. 14), at weighted nodes.
+
+`Student` is the closed form: `paper.log_predictive`, less the training data's evidence, for all
+subsets of the targets at once. `Normal` is eq. 1 at draws of mu and Sigma, for any other prior.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
-from ..data.arrays import Array, Batch
+from ..data.arrays import Array, Batch, log_sum_exp
 from ..data.cohort import Targets
+from ..models.closed_form import (
+    Conditional,
+    invert_triangular,
+    log_multigamma,
+    not_positive_definite,
+)
 from ..models.kernels import Kernel
 from ..models.priors import Values
-from .learned_prior import Ties
-
-if TYPE_CHECKING:
-    from .sampler.updates import Updates
-
-MOST_CONFIGURATIONS = 1 << 20
+from ._subsets import (
+    class_subsets,
+    is_positive_definite,
+    log_minors,
+    log_minors_and_traces,
+    pick,
+    subset_sizes,
+)
+from .label_prior import PriorTerms
+from .sampling.updates import SubjectPsi, Updates
 
 
 @dataclass(frozen=True)
@@ -40,19 +54,27 @@ class Predictive(ABC):
         """(configurations, nodes, subjects), for every configuration in counting order."""
 
     @abstractmethod
-    def updates(self, targets: Targets, rows: Array, ties: Ties) -> "Updates":
+    def updates(self, targets: Targets, rows: Array, terms: PriorTerms) -> Updates:
         """The same density for one subject, in a form that can change one target at a time."""
 
     def cells_each(self, n: int) -> int:
         """The memory that `log_densities` takes for each node and subject, beyond its result."""
         return int(max(2 << n, 2 * n * self.mean.shape[-1]))
 
-    def can_enumerate(self, n: int, effort: float) -> bool:
-        return bool(self.mean.shape[2] ** n <= MOST_CONFIGURATIONS)
+    def is_quick_to_enumerate(self, n: int, effort: float) -> bool:
+        """Whether that takes no longer than sampling a subject of n targets would."""
+        return True
+
+    def check_sizes(self, targets: Targets, among: Array) -> None:
+        self.kernel.check_sizes(targets, among)
+
+    def psi_of(self, targets: Targets, rows: Array) -> SubjectPsi:
+        return SubjectPsi(self.kernel, self.values, self.log_weights[0], targets, rows)
 
     def take(
         self, subjects: Array | slice = slice(None), nodes: Array | slice = slice(None)
     ) -> Self:
+        """For some of the subjects, at some of the nodes."""
         arrays = {f.name: getattr(self, f.name) for f in fields(self)}
         parts: dict[str, Any] = {
             name: (array if len(array) == 1 else array[subjects])[:, nodes]
@@ -62,7 +84,190 @@ class Predictive(ABC):
         values = {name: value[nodes] for name, value in self.values.items()}
         return replace(self, values=values, **parts)
 
+    def normalised(self) -> Self:
+        """With weights that sum to 1."""
+        return replace(self, log_weights=self.log_weights - log_sum_exp(self.log_weights)[:, None])
+
     @property
     def rho(self) -> Array:
-        """(classes or 1, nodes, 1)"""
+        """The correlation under an exchangeable kernel, as (classes or 1, nodes, 1)."""
         return self.kernel.class_correlations(self.values, self.n_nodes).T[..., None]
+
+
+@dataclass(frozen=True)
+class Separable(Predictive):
+    """Classes are independent, so a configuration's density is a product over classes."""
+
+    # The inverse Cholesky factor of L, or of Sigma: (subjects, nodes, classes, features, features)
+    whitener: Array
+
+    @abstractmethod
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
+        """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
+
+    @abstractmethod
+    def as_student(self) -> "Student":
+        """The form in which targets can be updated one at a time."""
+
+    @abstractmethod
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        """Up to `count` draws of the kernel's parameters, mu and Sigma, in a random order."""
+
+    def log_densities(self, targets: Targets, batch: Batch) -> Array:
+        batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
+        features = targets.features[batch.rows]
+        if self.kernel.exchangeable:
+            by_subset = self.by_subset(features, None)
+        else:
+            psi, valid = self.correlations(targets, batch)
+            by_subset = self.by_subset(features, psi)
+            by_subset[:, :, ~np.broadcast_to(valid, by_subset.shape[2:])] = -np.inf
+        subsets = class_subsets(features.shape[1], by_subset.shape[1])
+        total = pick(by_subset[:, 0], subsets[0], like=by_subset)
+        for c in range(1, len(subsets)):
+            total += pick(by_subset[:, c], subsets[c], like=by_subset)
+        return np.asarray(total)
+
+    def updates(self, targets: Targets, rows: Array, terms: PriorTerms) -> Updates:
+        from .sampling.gibbs import ConjugateUpdates, Model  # numba is slow to import
+
+        nodes, psi = self.as_student(), self.psi_of(targets, rows)
+        given = nodes.mean[0], nodes.whitener[0], nodes.weight[0], nodes.dof[0, 0]
+        best = int(psi.log_weights.argmax())
+        model = Model.of(*given, best, targets.features[rows], terms.by_count)
+        return ConjugateUpdates(model, psi, terms)
+
+    def whitened(self, features: Array) -> Array:
+        """From (subjects, n, features) to residuals (n, classes, nodes, features, subjects)."""
+        if len(self.mean) > 1:
+            residuals = features.mT[:, None, None] - self.mean[..., None]
+            return np.ascontiguousarray((self.whitener @ residuals).transpose(4, 2, 1, 3, 0))
+        # One product for all nodes, taken from a point nearby so that an offset costs no digits.
+        origin = self.mean[0, 0, 0]
+        mean, whitener = self.mean[0].swapaxes(0, 1), self.whitener[0].swapaxes(0, 1)
+        shift = whitener @ (origin - mean)[..., None]
+        affine = np.concatenate([whitener, shift], axis=-1).reshape(-1, len(origin) + 1)
+        columns = np.ones((features.shape[1], len(origin) + 1, len(features)))
+        columns[:, :-1] = (features - origin).transpose(1, 2, 0)
+        return np.asarray(affine @ columns).reshape(-1, *mean.shape, len(features))
+
+    def gram(self, features: Array) -> Array:
+        """The lower triangle of E L^-1 E', as (n, n, classes, nodes, subjects)."""
+        white = self.whitened(features)
+        gram = np.zeros((len(white), *white.shape[:3], len(features)))
+        for j, row in enumerate(white):
+            np.einsum("icjfs,cjfs->icjs", white[j:], row, out=gram[j:, j])
+        return gram
+
+    def correlations(self, targets: Targets, batch: Batch) -> tuple[Array, Array]:
+        """Psi as (n, n, classes or 1, nodes, subjects), and where it is positive definite."""
+        kernel, n = self.kernel, batch.rows.shape[1]
+        coords = targets.coords[batch.rows.T]
+        later, earlier = np.tril_indices(n, -1)
+        values = {
+            name: (value.swapaxes(0, 1) if kernel.per_class else value[None])[:, :, None]
+            for name, value in self.values.items()
+        }
+        gaps = kernel.gaps(coords[later] - coords[earlier])[:, None, None]
+        pairs = kernel.between(gaps, values, np)
+        psi = np.ones((n, n, *pairs.shape[1:]))
+        psi[later, earlier] = psi[earlier, later] = pairs
+        valid = np.asarray(is_positive_definite(psi).all(0))
+        # Far in a tail, such a node only loses its weight.
+        if (lost := (np.exp(self.log_weights.T) * ~valid).sum(0)).max() > 1e-3:
+            raise not_positive_definite(targets.subject_ids[batch.groups[lost.argmax()]], kernel)
+        return np.where(valid, psi, np.eye(n)[..., None, None, None]), valid
+
+    def compound(self, n: int) -> Array:
+        """Psi under an exchangeable kernel, in the same shape."""
+        return np.where(np.eye(n)[..., None, None, None], 1.0, self.rho)
+
+    @property
+    def log_det_whitener(self) -> Array:
+        """(classes, nodes, subjects)"""
+        return np.asarray(np.log(np.diagonal(self.whitener, axis1=-2, axis2=-1)).sum(-1).T)
+
+
+@dataclass(frozen=True)
+class Student(Separable):
+    """With mu and Sigma integrated out (eq. 14), a class's targets are a matrix t.
+
+    R, L and v are those of `Conditional`, and E is the features less its mean. With
+    A = Psi + 11'/R and B = A + E L^-1 E', the subset S of s targets has
+
+    log f(S) = lgamma_m((v+s)/2) - lgamma_m(v/2) - s/2 log|pi L|
+               + (v+s-m)/2 log|A_S| - (v+s)/2 log|B_S|.
+    """
+
+    weight: Array  # R: (subjects, nodes, classes)
+    dof: Array  # v: likewise
+
+    @staticmethod
+    def of(kernel: Kernel, values: Values, log_weights: Array, given: Conditional) -> "Student":
+        if log_weights.ndim == 1:
+            log_weights, given = log_weights[None], Conditional(*(part[None] for part in given))
+        whitener = invert_triangular(given.root)
+        return Student(log_weights, kernel, values, given.mean, whitener, given.weight, given.dof)
+
+    def as_student(self) -> "Student":
+        return self
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        chosen = rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0]))
+        return {name: v[chosen] for name, v in self.values.items()}, *self.draw_at(chosen, rng)
+
+    def draw_at(self, nodes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """One draw of mu and Sigma at each of these nodes."""
+        some = self.take(nodes=nodes)
+        root = invert_triangular(some.whitener[0])
+        return Conditional(some.weight[0], some.mean[0], root, some.dof[0]).draw(rng)
+
+    def size_terms(self, n: int) -> Array:
+        """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
+        m, s, v = self.mean.shape[-1], np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
+        gammas = log_multigamma((v + s) / 2, m)
+        return np.asarray(gammas - gammas[0] + s * (self.log_det_whitener - m / 2 * np.log(np.pi)))
+
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
+        (_, n, m), gram = features.shape, self.gram(features)
+        sizes = subset_sizes(n)
+        s, v = np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
+        a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
+        by_size = self.size_terms(n)
+        if psi is None:  # then |A_S| too depends on the size alone
+            along_mean = 1 - self.rho + s * (self.rho + 1 / self.weight.T)
+            by_size += (v + s - m) / 2 * ((s - 1) * np.log1p(-self.rho) + np.log(along_mean))
+        densities = log_minors(gram + a)
+        densities *= pick(-(v + s) / 2, sizes, like=densities)
+        densities += pick(by_size, sizes, like=densities)
+        if psi is not None:
+            densities += pick((v + s - m) / 2, sizes, like=densities) * log_minors(a)
+        return densities
+
+
+@dataclass(frozen=True)
+class Normal(Separable):
+    """At draws of mu and Sigma: the matrix normal density of eq. 1."""
+
+    @staticmethod
+    def of(kernel: Kernel, values: Values, mu: Array, sigma: Array) -> "Normal":
+        whitener = invert_triangular(np.linalg.cholesky(sigma))
+        log_weights = np.full((1, len(mu)), -np.log(len(mu)))
+        return Normal(log_weights, kernel, values, mu[None], whitener[None])
+
+    def as_student(self) -> Student:
+        """A normal is what the closed form becomes after very many training targets."""
+        many = np.full(self.mean.shape[:-1], 1e8)
+        whitener = self.whitener / 1e4
+        return Student(self.log_weights, self.kernel, self.values, self.mean, whitener, many, many)
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+        some = self.take(nodes=rng.permutation(self.n_nodes)[:count])
+        root = invert_triangular(some.whitener[0])
+        return some.values, some.mean[0], root @ root.mT
+
+    def by_subset(self, features: Array, psi: Array | None) -> Array:
+        (_, n, m), gram = features.shape, self.gram(features)
+        log_det, squares = log_minors_and_traces(self.compound(n) if psi is None else psi, gram)
+        each = self.log_det_whitener - m / 2 * np.log(2 * np.pi)
+        return np.asarray(subset_sizes(n)[:, None, None, None] * each - (m * log_det + squares) / 2)

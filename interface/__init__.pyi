@@ -5,6 +5,10 @@ from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
 from .data.files.reading import read_table as read_table
+from .estimators.classifiers import AutoClassifier as AutoClassifier
+from .estimators.classifiers import JointClassifier as JointClassifier
+from .estimators.classifiers import load as load
+from .estimators.from_draws import predict_from_draws as predict_from_draws
 from .evaluation.assessment import Assessment as Assessment
 from .evaluation.checks.checking import Checks as Checks
 from .evaluation.checks.checking import check as check
@@ -19,11 +23,9 @@ from .evaluation.reduction import Reduce as Reduce
 from .evaluation.sensitivity import feature_subsets as feature_subsets
 from .evaluation.sensitivity import prior_sensitivity as prior_sensitivity
 from .evaluation.studies.catalogue import study as study
-from .inference.auto import AutoClassifier as AutoClassifier
-from .inference.classifier import JointClassifier as JointClassifier
-from .inference.from_draws import predict_from_draws as predict_from_draws
-from .inference.joint import JointPrediction as JointPrediction
-from .inference.storage import load as load
+from .extensions.lkj import LKJ as LKJ
+from .extensions.shrinkage import Shrunk as Shrunk
+from .inference.prediction import JointPrediction as JointPrediction
 from .models.closed_form import ClosedForm as ClosedForm
 from .models.closed_form import Conjugate as Conjugate
 from .models.kernels import Circular as Circular
@@ -37,7 +39,6 @@ from .models.kernels import Matern as Matern
 from .models.kernels import Power as Power
 from .models.kernels import Spherical as Spherical
 from .models.kernels import parameter as parameter
-from .models.lkj import LKJ as LKJ
 from .models.priors import Beta as Beta
 from .models.priors import Gamma as Gamma
 from .models.priors import LogNormal as LogNormal
@@ -45,7 +46,6 @@ from .models.priors import Uniform as Uniform
 from .models.pymc import collapsed_model as collapsed_model
 from .models.pymc import full_model as full_model
 from .models.pymc import separable_likelihood as separable_likelihood
-from .models.shrinkage import Shrunk as Shrunk
 from .models.simulate import simulate as simulate
 from .reporting.page import Report as Report
 from .reporting.page import report as report

@@ -6,7 +6,7 @@ import pandas as pd
 
 from cotarget.data.columns import Series
 from cotarget.data.errors import listing, warn
-from cotarget.inference.joint import JointPrediction
+from cotarget.inference.prediction import JointPrediction
 
 
 def by_target(

@@ -10,7 +10,7 @@ import pandas as pd
 from cotarget.data.errors import held_warnings, progress, warn
 from cotarget.data.examples import example_table
 from cotarget.data.files.writing import write_table
-from cotarget.inference.classifier import JointClassifier
+from cotarget.estimators.classifiers import JointClassifier
 
 from .reporting.page import report
 from .text import describe_parameters, paragraph

@@ -15,8 +15,7 @@ from cotarget.data.errors import InputError, held_warnings, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.inference.auto import AutoClassifier
-    from cotarget.inference.classifier import JointClassifier
+    from cotarget.estimators.classifiers import AutoClassifier, JointClassifier
 
 Command = Callable[..., Any]
 FILE = click.Path(path_type=Path)
@@ -156,7 +155,7 @@ def as_typed(
 
 
 def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":
-    from cotarget.inference.classifier import JointClassifier
+    from cotarget.estimators.classifiers import JointClassifier
     from cotarget.inference.draws import Sampling
     from cotarget.models.kernels import as_kernel
 
@@ -176,7 +175,7 @@ def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassif
 
 
 def auto_classifier(given: dict[str, Any]) -> "AutoClassifier":
-    from cotarget.inference.auto import AutoClassifier
+    from cotarget.estimators.classifiers import AutoClassifier
 
     settings = {name: given[name] for name in (*COLUMNS, "same_design")}
     return AutoClassifier(**settings, random_state=given["seed"])

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.columns import fold
-from cotarget.inference.auto import AutoClassifier
-from cotarget.inference.classifier import JointClassifier
-from cotarget.models.specification import METHODS
+from cotarget.estimators.classifiers import AutoClassifier, JointClassifier
+from cotarget.estimators.specification import METHODS
 
 WIDTH = 100
 

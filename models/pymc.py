@@ -24,7 +24,7 @@ from .kernels import SCALE_SPREAD, Kernel, as_kernel, typical_distance
 from .priors import Prior, Values
 from .sums import Blocks, Sums, blocks_of, log_likelihood
 
-Arrays = TypeVar("Arrays", bound=Blocks | PriorSums)
+Bundle = TypeVar("Bundle", bound=Blocks | PriorSums)
 
 
 def collapsed_model(
@@ -167,8 +167,8 @@ def _conjugate(prior: Conjugate, cohort: Cohort) -> tuple[Tensor, Tensor]:
     return prior.mean_for(n_classes, m) + (half * noise[:, None, :]).sum(-1), half @ half.mT
 
 
-def as_data(prefix: str, arrays: Arrays) -> Arrays:
-    """Arrays as `pm.Data`, so that one compiled graph serves every table."""
+def as_data(prefix: str, arrays: Bundle) -> Bundle:
+    """Bundle as `pm.Data`, so that one compiled graph serves every table."""
     named = {name: v for name, v in arrays._asdict().items() if isinstance(v, np.ndarray)}
     data = {name: pm.Data(f"{prefix}_{name}", value) for name, value in named.items()}
-    return cast(Arrays, arrays._replace(**data))
+    return cast(Bundle, arrays._replace(**data))

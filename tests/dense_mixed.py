@@ -53,16 +53,16 @@ def log_student(x, students, c):
     return stats.multivariate_t(students.mean[c][seen], scale, students.dof[c]).logpdf(x[seen])
 
 
-def log_density(rows, labels, at, strays=None):
-    if strays is None:
+def log_density(rows, labels, at, outliers=None):
+    if outliers is None:
         return log_normal(rows, labels, at)
     x, terms = rows[features_of(rows)].to_numpy(), []
     for count in range(len(rows) + 1):
-        for astray in combinations(range(len(rows)), count):
-            rest = [i for i in range(len(rows)) if i not in astray]
+        for outlying in combinations(range(len(rows)), count):
+            rest = [i for i in range(len(rows)) if i not in outlying]
             terms.append(
                 log_normal(rows.iloc[rest], [labels[i] for i in rest], at)
-                + sum(log_student(x[i], strays, labels[i]) for i in astray)
+                + sum(log_student(x[i], outliers, labels[i]) for i in outlying)
                 + count * np.log(at["stray_rate"])
                 + len(rest) * np.log1p(-at["stray_rate"])
             )
@@ -96,8 +96,8 @@ def label_probabilities(rows, rates, at, mean_size):
 def configurations(model, rows, at):
     nodes, counts = model.record_.fit.posterior.nodes, model.trained_.class_counts
     labelings = list(product(range(len(counts)), repeat=len(rows)))
-    strays = getattr(nodes, "strays", None)
-    heights = np.array([log_density(rows, labels, at, strays) for labels in labelings])
+    outliers = getattr(nodes, "outliers", None)
+    heights = np.array([log_density(rows, labels, at, outliers) for labels in labelings])
     prior = label_probabilities(
         rows, counts / counts.sum(), at, counts.sum() / model.trained_.n_subjects
     )

@@ -12,12 +12,11 @@ from ...data.checks import check_covariances
 from ...data.cohort import Cohort
 from ...data.columns import PerRow
 from ...data.errors import InputError
-from ...inference.classifier import JointClassifier
-from ...inference.estimator import as_seed
-from ...inference.peak import posterior_peak
+from ...estimators.classifiers import JointClassifier, as_seed
+from ...estimators.specification import Specification
+from ...inference.empirical import laplace_approximation
 from ...models.closed_form import ClosedForm, Conjugate
 from ...models.kernels import Kernel
-from ...models.specification import Specification
 from . import outliers, ties
 from .classes import check_classes_independent
 from .correlations import Table1
@@ -107,7 +106,7 @@ def check_cohort(cohort: Cohort, specification: Specification, resampler: Resamp
     Specification(kernel, prior).check("empirical", cohort)
     check_covariances(cohort)
     form = ClosedForm(cohort, kernel, prior)
-    residuals, table = residuals_at(form, posterior_peak(form).point), Table1.of(cohort)
+    residuals, table = residuals_at(form, laplace_approximation(form).mode), Table1.of(cohort)
     targets = outliers.marked(outliers.target_table(cohort, residuals), resampler.level)
     subjects = outliers.marked(outliers.subject_table(cohort, residuals), resampler.level)
     features = ties.feature_table(cohort)

@@ -14,8 +14,8 @@ from scipy import stats
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...inference.classifier import JointClassifier
-from ...inference.joint import JointPrediction
+from ...estimators.classifiers import JointClassifier
+from ...inference.prediction import JointPrediction
 from ...models.closed_form import Conjugate
 from ...models.kernels import Compound, Exponential, Kernel
 from ...models.priors import LogNormal

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ...data.errors import InputError, listing
-from ...inference.estimator import as_seed
+from ...estimators.classifiers import as_seed
 from ...models.liver import DESIGNS, LARGEST_SEPARATION
 from . import calibration, paper, power
 from .replicates import Study

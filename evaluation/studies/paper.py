@@ -7,13 +7,13 @@ from ...data.arrays import Array
 from ...data.cohort import Cohort
 from ...data.errors import InputError
 from ...data.examples import example_table
-from ...inference.cross_prediction import predict_held_out
-from ...inference.joint import JointPrediction
+from ...estimators.specification import Specification
+from ...inference.prediction import JointPrediction
 from ...models.closed_form import Conjugate
 from ...models.kernels import Compound, Exponential, Independent, Kernel
 from ...models.liver import FEATURES, MEAN_DISTANCE, draw_counts, liver_cohort
-from ...models.specification import Specification
 from ..baselines import lda, qda
+from ..held_out import predict_held_out
 from ..scores import Resamples, decision_scores
 
 POSITIVE = "tumor"

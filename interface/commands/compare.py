@@ -10,7 +10,7 @@ from cotarget.data.errors import InputError
 from .. import options, scoring_options
 
 if TYPE_CHECKING:
-    from cotarget.inference.classifier import JointClassifier
+    from cotarget.estimators.classifiers import JointClassifier
 
 
 @click.command()
@@ -33,8 +33,8 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     classify, see `cotarget cv`.
     """
     from cotarget.data.files.writing import write_table
+    from cotarget.estimators.classifiers import load
     from cotarget.evaluation.comparison import compare_by_subject, rank
-    from cotarget.inference.storage import load
     from cotarget.scoring_text import describe_comparison
 
     options.check_outputs([out, subjects], files)
@@ -62,8 +62,8 @@ def _is_model(path: Path) -> bool:
 def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     from cotarget.data.cohort import Cohort
     from cotarget.data.errors import progress
+    from cotarget.estimators.specification import METHODS
     from cotarget.evaluation.contenders import choose_method
-    from cotarget.models.specification import METHODS
 
     kernels = list(map(str, scoring_options.read_kernels(given["kernel"])))
     rows, models = options.read_labelled(table, given), {}

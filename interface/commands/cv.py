@@ -13,7 +13,7 @@ from ..scoring_options import listed
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.inference.classifier import JointClassifier
+    from cotarget.estimators.classifiers import JointClassifier
 
 COUNT = click.IntRange(1)
 

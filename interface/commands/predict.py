@@ -48,8 +48,8 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     from cotarget import answers
     from cotarget.data.files.reading import read_rows
     from cotarget.data.files.writing import write_table
-    from cotarget.inference.losses import Loss
-    from cotarget.inference.storage import load
+    from cotarget.estimators.classifiers import load
+    from cotarget.inference.decisions import Loss
 
     if given["configurations"] is None and (given["top"], given["level"]) != (10, None):
         raise InputError("--top and --level need --configurations, the file to write them to.")

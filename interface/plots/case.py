@@ -21,8 +21,8 @@ from cotarget.data.columns import (
 from cotarget.data.encoding import default_axes
 from cotarget.data.errors import InputError, listing
 from cotarget.evaluation.assessment import Assessment
-from cotarget.inference.joint import JointPrediction
-from cotarget.inference.losses import Loss
+from cotarget.inference.decisions import Loss
+from cotarget.inference.prediction import JointPrediction
 
 Rows = TypeVar("Rows", pd.DataFrame, "pd.Series[Any]")
 

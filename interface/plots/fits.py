@@ -13,12 +13,11 @@ from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
 from cotarget.data.columns import PerRow
 from cotarget.data.errors import InputError
+from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.idata import parameters_of
+from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.curves import Marginal, correlation_at, marginals
 from cotarget.evaluation.pairs import correlogram
-from cotarget.inference.classifier import JointClassifier
-from cotarget.inference.idata import parameters_of
-from cotarget.inference.record import Fresh
-from cotarget.models.specification import METHODS
 
 from .canvas import Canvas, Where
 from .style import COLOURS, GREY, PALE, Key, Look, key, plain
@@ -41,7 +40,7 @@ def posterior(model: JointClassifier, *, ax: Where | None = None) -> Array:
         for name in kernel.free
         for where in product(*(drawn[dim].to_numpy() for dim in kernel.dims(name)))
     ]
-    form = model.record_.fit.form if isinstance(model.record_, Fresh) else None
+    form = model.record_.fit and model.record_.fit.form
     curves = marginals(form) if form else []
     across = min(len(panels), 3)
     size = (1.5 + 3 * across, 0.9 + 2.4 * np.ceil(len(panels) / across))
@@ -117,12 +116,12 @@ def _require_fitted(model: object) -> None:
 def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow) -> Cohort:
     used = model.trained_.encoding
     if X is None:
-        if not (used.coords and isinstance(model.record_, Fresh)):
+        if not used.coords or model.record_.fit is None:
             raise InputError(
                 "This model keeps no coordinates: it was saved, or its kernel reads none. "
                 "Give the table too, as in correlation(model, X, y)."
             )
-        return model.record_.cohort
+        return model.record_.fit.cohort
     options = asdict(used)
     options["coords"] = used.coords or model.coords
     cohort = Cohort.from_table(X, y, classes=model.classes, **options)

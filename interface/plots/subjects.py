@@ -7,7 +7,7 @@ from cotarget.data.arrays import Array
 from cotarget.data.columns import Names, PerRow, class_number
 from cotarget.data.errors import InputError
 from cotarget.evaluation.assessment import Assessment
-from cotarget.inference.joint import JointPrediction
+from cotarget.inference.prediction import JointPrediction
 
 from .canvas import Canvas, Where, figure_of
 from .case import Case, held_out

@@ -11,16 +11,16 @@ from cotarget.evaluation.verdict import SCORE_NAMES
 from cotarget.scoring_text import HEADINGS
 
 from .blocks import Block, Table, Text, picture
-from .inquiry import INDEPENDENT, Inquiry
+from .inquiry import INDEPENDENT, ReportInputs
 
 # The answer rests on two scores that are fixed beforehand: of decisions, and of probabilities.
 JUDGED = ["error_rate", "log_loss"]
 FEW_UNITS = 20
 
 
-def answer(inquiry: Inquiry) -> Iterator[Block]:
-    yield from summary(inquiry)
-    result, name = inquiry.assessment, inquiry.headline
+def answer(inputs: ReportInputs) -> Iterator[Block]:
+    yield from summary(inputs)
+    result, name = inputs.assessment, inputs.headline
     yield _scores(
         "Held-out targets, when all errors cost the same (95% intervals).", result.targets
     )
@@ -31,11 +31,11 @@ def answer(inquiry: Inquiry) -> Iterator[Block]:
         yield picture(caption, draw, 1.1 + 0.4 * len(result.baselines))
 
 
-def summary(inquiry: Inquiry) -> list[Text]:
+def summary(inputs: ReportInputs) -> list[Text]:
     """The verdict in one line, then its numbers and what they rest on."""
-    result, name = inquiry.assessment, inquiry.headline
+    result, name = inputs.assessment, inputs.headline
     units = int(result.truth.units.max()) + 1
-    unit = "subjects" if inquiry.options["groups"] is None else "groups"
+    unit = "subjects" if inputs.options["groups"] is None else "groups"
     basis = (
         f"Every figure is from subjects that were held out: {result.description}. The intervals "
         f"resample {unit} and keep the fits as they are, so they omit the variation of training."
@@ -47,10 +47,10 @@ def summary(inquiry: Inquiry) -> list[Text]:
     if INDEPENDENT not in result.baselines:
         said = "Unknown: independent classification could not be fitted to set against."
         return [Text(said, "unclear"), Text(basis)]
-    if inquiry.cohort.n_subjects == len(inquiry.cohort.index):
+    if inputs.cohort.n_subjects == len(inputs.cohort.index):
         said = "No: every subject has one target, so there is nothing to classify jointly."
         return [Text(said, "unclear"), Text(basis)]
-    if inquiry.is_independent(name):
+    if inputs.is_independent(name):
         said = f"No difference: the model {name} predicts as independent classification does."
         return [Text(said, "unclear"), Text(basis)]
     gaps = result.differences.xs((name, EQUAL_COSTS), level=("model", "rule")).reset_index()
@@ -63,7 +63,7 @@ def summary(inquiry: Inquiry) -> list[Text]:
         {str(k): v for k, v in against["outcome"].items()},
         _numbers(result.scores, name, against),
     )
-    if inquiry.differs_only_by_being_joint(name):
+    if inputs.differs_only_by_being_joint(name):
         return [verdict(outcomes, list(winners.unique())), Text(numbers), Text(basis)]
     beaten = gaps.loc[gaps["outcome"] == "better", "baseline"]
     level = [
@@ -120,8 +120,8 @@ def _numbers(scores: pd.DataFrame, name: str, against: pd.DataFrame) -> str:
     )
 
 
-def decisions(inquiry: Inquiry) -> Iterator[Block]:
-    result, name = inquiry.assessment, inquiry.headline
+def decisions(inputs: ReportInputs) -> Iterator[Block]:
+    result, name = inputs.assessment, inputs.headline
     everyone = list(dict.fromkeys([name, *result.targets.probabilities]))
     pair = [each for each in everyone if each in (name, INDEPENDENT)]
     positive = result.costs.positive

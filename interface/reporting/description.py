@@ -13,13 +13,13 @@ from cotarget.evaluation.checks.correlations import Table1
 from cotarget.text import some
 
 from .blocks import Block, Facts, Table, Text, picture
-from .inquiry import Inquiry
+from .inquiry import ReportInputs
 
 PLOTTED = 4  # features in the square, and half as many again as pairs
 
 
-def description(inquiry: Inquiry) -> Iterator[Block]:
-    cohort, columns = inquiry.cohort, inquiry.cohort.encoding
+def description(inputs: ReportInputs) -> Iterator[Block]:
+    cohort, columns = inputs.cohort, inputs.cohort.encoding
     sizes, blanks = np.bincount(cohort.subjects), int(np.isnan(cohort.features).sum())
     span = f"{sizes.min()} to {sizes.max()}, median {np.median(sizes):g}"
     used = {fold(name) for name in (columns.subject, *columns.features, *columns.coords)}
@@ -30,10 +30,10 @@ def description(inquiry: Inquiry) -> Iterator[Block]:
             "Features": some(columns.titles),
             "Blank values": str(blanks or ""),
             "Coordinates": some(columns.coords),
-            "Not used": some(name for name in inquiry.table.columns if fold(name) not in used),
+            "Not used": some(name for name in inputs.table.columns if fold(name) not in used),
         }
     )
-    if next(iter(inquiry.models.values())).front is not None:
+    if next(iter(inputs.models.values())).front is not None:
         yield Text(
             "Cross-validation made the features anew in each fold. Here, and in the diagnostics, "
             "comparison and checks, they are those that all rows together give."

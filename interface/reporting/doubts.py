@@ -9,13 +9,13 @@ import pandas as pd
 from cotarget import plots
 
 from .blocks import Block, Table, Text, picture
-from .inquiry import INDEPENDENT, Inquiry
+from .inquiry import INDEPENDENT, ReportInputs
 
 LISTED, DRAWN = 10, 2
 
 
-def doubts(inquiry: Inquiry) -> Iterator[Block]:
-    result, name, cohort = inquiry.assessment, inquiry.headline, inquiry.cohort
+def doubts(inputs: ReportInputs) -> Iterator[Block]:
+    result, name, cohort = inputs.assessment, inputs.headline, inputs.cohort
     predicted, truth = result.models[name], result.truth
     ids = np.concatenate([joint.subjects.to_numpy() for joint in predicted.joints])
     ids = ids if predicted.order is None else ids[predicted.order]
@@ -36,7 +36,7 @@ def doubts(inquiry: Inquiry) -> Iterator[Block]:
     )
     coords, alphas = list(cohort.encoding.coords), result.costs.alphas
     alpha = alphas[0] if len(alphas) == 1 else None
-    draw = partial(plots.subject, result, X=inquiry.table, coords=coords, model=name, alpha=alpha)
+    draw = partial(plots.subject, result, X=inputs.table, coords=coords, model=name, alpha=alpha)
     for subject in listed.index[:DRAWN]:
         yield picture(
             "The rows with # are the subject's most probable configurations. Unless the axis says "

@@ -7,10 +7,10 @@ from functools import partial
 import pandas as pd
 
 from cotarget import plots
+from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.checks.checking import check
 from cotarget.evaluation.comparison import compare
-from cotarget.inference.classifier import JointClassifier
-from cotarget.models.specification import METHODS
 from cotarget.text import some
 
 from .blocks import Block, Table, Text, picture
@@ -44,8 +44,8 @@ def diagnostics(paper: PaperModel) -> Iterator[Block]:
         if not fit.specification().kernel.exchangeable:
             caption = "If the kernel has the right form, the points follow the curve."
             yield picture(caption, partial(plots.correlation, fit), 3.8)
-    if not isinstance(result := paper.inquiry.outcome, Exception):
-        joints = result.models[paper.inquiry.headline].joints
+    if not isinstance(result := paper.inputs.outcome, Exception):
+        joints = result.models[paper.inputs.headline].joints
         sampled = sum(int((~joint.exact).sum()) for joint in joints)
         error = max(joint.error.max() for joint in joints)
         how = f"Of the held-out subjects, {sampled} had too many configurations, and were sampled."
@@ -86,8 +86,8 @@ def comparison(paper: PaperModel) -> Iterator[Block]:
 
 
 def checks(paper: PaperModel) -> Iterator[Block]:
-    inquiry = paper.inquiry
-    found = check(paper.first, inquiry.table, inquiry.labels, seed=inquiry.options["seed"])
+    inputs = paper.inputs
+    found = check(paper.first, inputs.table, inputs.labels, seed=inputs.options["seed"])
     yield Text(
         f"{len(found.flagged)} of {len(found.findings)} checks of the paper's model, with the "
         f"kernel {found.kernel}, are flagged at level {found.level:g}. A large real table fails "

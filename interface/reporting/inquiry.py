@@ -14,17 +14,17 @@ from cotarget.data.checks import check_classes
 from cotarget.data.cohort import Cohort
 from cotarget.data.columns import PerRow, Series
 from cotarget.data.errors import InputError
+from cotarget.estimators.classifiers import JointClassifier
 from cotarget.evaluation.assessment import Assessment, Costs
-from cotarget.evaluation.contenders import Contender, Steps, variants
+from cotarget.evaluation.contenders import Candidate, Steps, variants
 from cotarget.evaluation.cross_validation import cross_validate
 from cotarget.evaluation.folds import Folds, Units
-from cotarget.inference.classifier import JointClassifier
 
 INDEPENDENT = "BDA"
 
 
 @dataclass(frozen=True, eq=False)
-class Inquiry:
+class ReportInputs:
     models: Mapping[str, Steps]
     X: pd.DataFrame
     labels: Series
@@ -33,7 +33,7 @@ class Inquiry:
     cohort: Cohort  # of that table, with its coordinates if they can be read
 
     @staticmethod
-    def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> "Inquiry":
+    def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> "ReportInputs":
         """Refuses mistaken options, so that whatever fails later is about the table."""
         options = dict(given)
         reduction = {name: options.pop(name) for name in ("screen", "pca")}
@@ -49,7 +49,7 @@ class Inquiry:
                 steps = steps.reduced(X, labels, **reduction)
             if getattr(steps.model, "random_state", 0) is None:
                 steps = steps.setting(random_state=options["seed"])
-            Contender.of(steps, X, labels, method)
+            Candidate.of(steps, X, labels, method)
             models[name] = steps
         first = next(iter(models.values()))
         table = X if first.front is None else clone(first.front).fit_transform(X, labels)
@@ -63,7 +63,7 @@ class Inquiry:
         if not (isinstance(cv, str) and cv == "auto"):
             options["cv"] = cv = list(cv) if isinstance(cv, Iterator) else cv
             Folds.read(cv, units, cohort, X, labels)
-        return Inquiry(models, X, labels, options | {"groups": groups}, table, cohort)
+        return ReportInputs(models, X, labels, options | {"groups": groups}, table, cohort)
 
     @property
     def columns(self) -> dict[str, Any]:

@@ -14,15 +14,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from cotarget.data.columns import PerRow
 from cotarget.data.errors import InputError, held_warnings, progress, warn
 from cotarget.data.files.writing import replacing
+from cotarget.estimators.classifiers import as_seed
 from cotarget.evaluation.assessment import Assessment
-from cotarget.inference.estimator import as_seed
 from cotarget.models.kernels import Kernel
 
 from . import answer, fit_sections
 from .blocks import Block, Section, Text
 from .description import description
 from .doubts import doubts
-from .inquiry import Inquiry
+from .inquiry import ReportInputs
 from .paper_model import PaperModel
 from .provenance import provenance, python_call
 
@@ -113,21 +113,21 @@ def report(
     stated = {name: each for name, each in options.items() if each is not None or name == "cv"}
     command = command or python_call(model, y, stated | ({"method": method} if method else {}))
     with held_warnings() as early:
-        inquiry = Inquiry.of(model, X, y, options | {"methods": method, "n_jobs": n_jobs})
-    paper, warned = PaperModel(inquiry), list(early)
+        inputs = ReportInputs.of(model, X, y, options | {"methods": method, "n_jobs": n_jobs})
+    paper, warned = PaperModel(inputs), list(early)
     notes = [Text(message, "note") for message in warned]
     contents: dict[str, Iterator[Block]] = {
-        "The answer": answer.answer(inquiry),
-        "The data": chain(notes, description(inquiry)),
-        "Probabilities and decisions": answer.decisions(inquiry),
+        "The answer": answer.answer(inputs),
+        "The data": chain(notes, description(inputs)),
+        "Probabilities and decisions": answer.decisions(inputs),
         "Diagnostics": fit_sections.diagnostics(paper),
         "Comparison of kernels": fit_sections.comparison(paper),
         "Checks": fit_sections.checks(paper),
-        "Subjects most in doubt": doubts(inquiry),
-        "To repeat this": provenance(inquiry, command, source or {}),
+        "Subjects most in doubt": doubts(inputs),
+        "To repeat this": provenance(inputs, command, source or {}),
     }
     sections = [Section.of(*each, warned) for each in progress(contents.items(), "Report")]
     for message in warned:
         warn(message)
-    outcome = inquiry.outcome
+    outcome = inputs.outcome
     return Report(title, sections, outcome if isinstance(outcome, Assessment) else None)

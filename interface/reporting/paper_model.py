@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import Any
 
 from cotarget.data.errors import InputError, progress, warn
-from cotarget.evaluation.contenders import Contender, Steps
-from cotarget.inference.classifier import JointClassifier
+from cotarget.estimators.classifiers import JointClassifier
+from cotarget.evaluation.contenders import Candidate, Steps
 from cotarget.models.kernels import as_kernel
 
-from .inquiry import Inquiry
+from .inquiry import ReportInputs
 
 KEPT = ("kernel", "method", "covariance_prior", "collapse")
 KEPT_FOR_NUTS = ("draws", "tune", "chains", "target_accept", "random_state")
@@ -20,12 +20,12 @@ AFFORDABLE = 2e6
 
 @dataclass(frozen=True, eq=False)
 class PaperModel:
-    inquiry: Inquiry
+    inputs: ReportInputs
 
     @cached_property
     def by_kernel(self) -> dict[str, JointClassifier]:
         """Unfitted: the kernels that were asked for, then the usual ones to compare them with."""
-        given, outcome = self.inquiry.models, self.inquiry.outcome
+        given, outcome = self.inputs.models, self.inputs.outcome
         sound = given if isinstance(outcome, InputError) else outcome.models
         asked = [given[name].model for name in sound]
         settings: list[dict[str, Any]] = [
@@ -33,7 +33,7 @@ class PaperModel:
             for model in asked
             if isinstance(model, JointClassifier)
         ]
-        usual, cohort = ["compound", "independent"], self.inquiry.cohort
+        usual, cohort = ["compound", "independent"], self.inputs.cohort
         spatial = any(not as_kernel(each["kernel"]).exchangeable for each in settings)
         if cohort.encoding.coords and not spatial:
             if (cohort.block_sizes.astype(float) ** 3).sum() <= AFFORDABLE:
@@ -42,12 +42,12 @@ class PaperModel:
                 warn("Subjects this large are slow under a kernel of distance. Name one to try it.")
         # The same prior for all, so that the kernels alone differ; a stack's is shrunk.
         prior = settings[0]["covariance_prior"] if settings else "shrunk"
-        shared = {"random_state": self.inquiry.options["seed"]}
+        shared = {"random_state": self.inputs.options["seed"]}
         shared["covariance_prior"] = None if callable(prior) else prior
         settings += [{"kernel": kernel, **shared} for kernel in usual]
         models: dict[str, JointClassifier] = {}
         for each in settings:
-            model = JointClassifier(**self.inquiry.columns, **each)
+            model = JointClassifier(**self.inputs.columns, **each)
             models.setdefault(str(as_kernel(model.kernel)), model)
         return models
 
@@ -69,11 +69,11 @@ class PaperModel:
 
     @cached_property
     def _outcomes(self) -> dict[str, JointClassifier | InputError]:
-        inquiry, outcomes = self.inquiry, dict[str, JointClassifier | InputError]()
+        inputs, outcomes = self.inputs, dict[str, JointClassifier | InputError]()
         for name, model in progress(self.by_kernel.items(), "Kernels"):
             try:
-                steps, wanted = Steps(None, model), inquiry.options["methods"]
-                chosen = Contender.of(steps, inquiry.table, inquiry.labels, wanted)
+                steps, wanted = Steps(None, model), inputs.options["methods"]
+                chosen = Candidate.of(steps, inputs.table, inputs.labels, wanted)
                 outcomes[name] = model.set_params(method=chosen.method).fit_cohort(chosen.cohort)
             except InputError as error:
                 outcomes[name] = error

@@ -10,16 +10,16 @@ from typing import Any
 import pandas as pd
 
 from .blocks import Block, Facts, Text
-from .inquiry import Inquiry
+from .inquiry import ReportInputs
 
 PACKAGES = ("cotarget", "numpy", "scipy", "pandas", "scikit-learn", "numba", "arviz-stats")
 SAMPLERS = ("pymc", "pytensor", "nutpie")
 
 
-def provenance(inquiry: Inquiry, command: str, source: Mapping[str, str]) -> Iterator[Block]:
+def provenance(inputs: ReportInputs, command: str, source: Mapping[str, str]) -> Iterator[Block]:
     yield Text(command, "code")
-    settings = {**source, "Seed": str(inquiry.options["seed"])}
-    if not isinstance(result := inquiry.outcome, Exception):
+    settings = {**source, "Seed": str(inputs.options["seed"])}
+    if not isinstance(result := inputs.outcome, Exception):
         positive = result.costs.positive
         settings |= {
             "Models": "; ".join(result.models),

@@ -1,0 +1,79 @@
+"""What the numbers of a saved model could tell of a single training subject."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..data.arrays import Array
+from ..data.checks import check_spread
+from ..data.cohort import Cohort
+from ..extensions.effects.predictive import Mixed
+from ..extensions.shrinkage import pooled_covariance
+from ..inference.posterior import Posterior
+from ..inference.predictive import Student
+from .rounding import MEAN_STEP
+
+GIVEN_AWAY_WITHIN = 0.1  # standard deviations
+
+
+def lone_classes(cohort: Cohort) -> Array:
+    """The classes whose mean, of any feature, is one subject's."""
+    subjects = (cohort.block_sizes > 0).sum(0)
+    for gaps in cohort.missing.T[cohort.missing.any(0)]:
+        measured = np.unique(cohort.blocks[~gaps]) % cohort.n_classes
+        subjects = np.minimum(subjects, np.bincount(measured, minlength=cohort.n_classes))
+    return np.flatnonzero(subjects == 1)
+
+
+def with_lone_classes_moved(cohort: Cohort) -> Cohort:
+    """Each by a random amount, as large as its mean's standard error."""
+    if not len(lone := lone_classes(cohort)):
+        return cohort
+    check_spread(filled := cohort.filled_by_class())
+    # The model's own seed is saved, and would let a reader take the move back.
+    secret = hashlib.sha256(np.sort(filled.features.astype(np.float32), None).tobytes()).digest()
+    noise = np.random.default_rng(list(secret)).standard_normal(cohort.class_means.shape)
+    moves = noise @ np.linalg.cholesky(pooled_covariance(filled)).T
+    moves *= (np.isin(range(cohort.n_classes), lone) / np.sqrt(cohort.class_counts))[:, None]
+    return replace(cohort, features=cohort.features + moves[cohort.labels])
+
+
+def subjects_given_away(cohort: Cohort, models: Sequence[Posterior | None]) -> Array:
+    """(subjects,): whose mean in some class follows from these models, as they are saved.
+
+    None stands for a model that takes targets one at a time.
+
+    A class's weighted mean at one value of rho is one equation in the totals of its blocks of each
+    size, and its scatter likewise. Solved, they give the mean of a block that shares its size with
+    at most one other.
+    """
+    given = np.zeros(cohort.n_subjects, dtype=bool)
+    rho = np.hstack([_correlations(each, cohort.n_classes) for each in models])
+    lone = lone_classes(cohort)  # which are moved, or else not saved
+    for c, own in enumerate(cohort.block_sizes.T):
+        sizes, counts = np.unique_counts(own[own > 0])
+        if c in lone:
+            continue
+        weights = 1 / (1 + (sizes - 1) * rho[c, :, None])
+        weights /= (weights @ (sizes * counts))[:, None]
+        # The unknowns have a prior sd of 1, and each equation a rounding error of sd 1.
+        equations = weights * sizes * np.sqrt(counts) / (MEAN_STEP / np.sqrt(12))
+        _, strengths, directions = np.linalg.svd(np.vstack([equations, np.eye(len(sizes))]), False)
+        variances = counts * (strengths**-2 @ directions**2)
+        given |= np.isin(own, sizes[(counts <= 2) & (variances < GIVEN_AWAY_WITHIN**2)])
+    return given
+
+
+def _correlations(posterior: Posterior | None, n_classes: int) -> Array:
+    """(classes, equations): values of rho that weigh blocks about as a model's means do."""
+    nodes = None if posterior is None else posterior.nodes
+    if not isinstance(nodes, Student):  # draws and robust weights give no exact equation
+        has_effects = isinstance(nodes, Mixed) and nodes.outliers is None and nodes.n_nodes == 1
+        rho = np.full(1, 0.5 * has_effects)
+    elif nodes.kernel.exchangeable:
+        rho = nodes.rho[..., 0]
+    else:  # at a large scale it is the compound kernel
+        rho = np.linspace(0, 0.999, min(nodes.n_nodes, 256))
+    return np.broadcast_to(rho, (n_classes, rho.shape[-1]))

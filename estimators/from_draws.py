@@ -1,0 +1,129 @@
+"""A joint prediction from the draws of a PyMC model that the user sampled, and perhaps changed."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ..data.cohort import Cohort, coordinates
+from ..data.columns import PerRow
+from ..data.errors import InputError, listing
+from ..extensions.missing import WithMissingValues
+from ..inference.draws import Draws, check_draws, convergence
+from ..inference.empirical import laplace_approximation
+from ..inference.fit import posterior_from_draws, posterior_from_full_draws
+from ..inference.label_prior import PriorSpec
+from ..inference.posterior import Posterior
+from ..inference.prediction import JointPrediction
+from ..models.closed_form import MU, SIGMA, ClosedForm, Conjugate
+from ..models.kernels import Kernel, as_kernel
+from .trained import Trained
+
+
+def predict_from_draws(
+    idata: Any,
+    cohort: Cohort,
+    new: pd.DataFrame,
+    kernel: Kernel | str = "compound",
+    *,
+    covariance_prior: Conjugate = Conjugate(),
+    prior: PriorSpec = None,
+    known: "PerRow | None" = None,
+    positive: object = None,
+    seed: int = 0,
+) -> JointPrediction:
+    """Classify the subjects of `new` with the result of `pm.sample` on a model of `cohort`.
+
+    The posterior must hold the kernel's free parameters by name, each (chain, draw), then `class`
+    if the kernel is per class, then `axis` for an anisotropic scale.
+
+    If it also holds `mu` (chain, draw, class, feature) and `Sigma` (chain, draw, class, feature,
+    other_feature), their normal densities are averaged, which serves any prior. Otherwise the
+    closed form is used under `covariance_prior`, and `kernel` must state the priors sampled under.
+    """
+    kernel = as_kernel(kernel)
+    draws = read_draws(idata, cohort, kernel)
+    if "mu" in draws.variables:
+        posterior = posterior_from_full_draws(draws, kernel)
+    else:
+        form = ClosedForm(cohort, kernel, covariance_prior)
+        with np.errstate(invalid="ignore"):
+            if not np.isfinite(form.parameters.points(draws.flat, draws.count)).all():
+                raise InputError(f"Some draws lie outside the priors of the kernel {kernel}.")
+        posterior = posterior_from_draws(draws, form, laplace_approximation(form))
+        _require_same_posterior(draws, form, posterior)
+    check_draws(draws)
+    trained = Trained.of(cohort, WithMissingValues(posterior), seed)
+    if kernel.exchangeable:
+        trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
+    return trained.predict(new, prior, known, positive)
+
+
+def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
+    posterior = getattr(idata, "posterior", idata)
+    wanted = {name: kernel.dims(name) for name in kernel.free}
+    if "mu" in posterior or "Sigma" in posterior:
+        wanted |= {"mu": MU, "Sigma": SIGMA}
+    if missing := [name for name in wanted if name not in posterior]:
+        raise InputError(
+            f"The draws lack {listing(missing)}, which the kernel {kernel} needs here. "
+            f"They hold {listing(posterior.data_vars, 12)}."
+        )
+    for name in {"rho", "scale", "nugget"} - set(wanted):
+        if name in posterior:
+            raise InputError(
+                f"The draws hold {name!r}, which is no free parameter of the kernel {kernel}. "
+                "Pass the kernel that was sampled."
+            )
+    coords = coordinates(cohort)
+    variables = {name: _values(posterior[name], dims, coords) for name, dims in wanted.items()}
+    if "Sigma" in variables and not _are_covariances(variables["Sigma"][0, 0]):
+        raise InputError("Sigma must be a covariance matrix, not its Cholesky factor.")
+    stats = getattr(idata, "sample_stats", {})
+    diverging = {"diverging": stats["diverging"].to_numpy()} if "diverging" in stats else {}
+    return Draws((posterior.sizes["chain"], posterior.sizes["draw"]), variables, diverging)
+
+
+def _are_covariances(matrices: Any) -> bool:
+    spread = np.sqrt(np.abs(np.diagonal(matrices, axis1=-2, axis2=-1)))
+    symmetric = np.abs(matrices - matrices.mT) <= 1e-6 * spread[..., None] * spread[..., None, :]
+    return bool(symmetric.all() and (np.linalg.eigvalsh(matrices) > 0).all())
+
+
+def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, list[Any]]) -> Any:
+    """Dimensions with our names are matched by name and label, any others by position."""
+    variable = variable.transpose(
+        "chain", "draw", *(dims if set(dims) <= set(variable.dims) else [...])
+    )
+    expected = tuple(len(coords[dim]) for dim in dims)
+    if variable.shape[2:] != expected:
+        raise InputError(
+            f"Each draw of {variable.name!r} must have the dimensions {dims} of shape {expected}, "
+            f"not {variable.shape[2:]}. A parameter for each class needs per_class=True."
+        )
+    for dim in dims:
+        if dim in variable.indexes and not variable.indexes[dim].equals(
+            pd.RangeIndex(len(coords[dim]))
+        ):
+            if set(variable.indexes[dim]) != set(coords[dim]):
+                raise InputError(
+                    f"The draws have the {dim} labels {listing(variable.indexes[dim])}, "
+                    f"and the cohort has {listing(coords[dim])}."
+                )
+            variable = variable.sel({dim: coords[dim]})
+    return variable.to_numpy()
+
+
+def _require_same_posterior(draws: Draws, form: ClosedForm, posterior: Posterior) -> None:
+    """Hard subjects are redone under `form`, so the draws must come from that same model."""
+    exact, drawn = posterior.level(-1), draws.flat
+    for name, values in exact.values.items():
+        mean = np.tensordot(np.exp(exact.log_weights[0]), values, 1)
+        error = drawn[name].std(0) / np.sqrt(convergence(draws.variables[name])[0])
+        if (np.abs(drawn[name].mean(0) - mean) > 6 * error).any():
+            raise InputError(
+                f"The draws of {name} do not follow the posterior under the kernel {form.kernel}. "
+                "Pass the kernel and covariance_prior that were sampled, or sample the full model."
+            )

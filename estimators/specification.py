@@ -1,0 +1,197 @@
+"""What a model assumes, which methods can fit it, and `fit`, which takes it to its method."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..data.checks import check_classes, check_observed, check_variation_within_subjects
+from ..data.cohort import Cohort
+from ..data.errors import InputError, listing
+from ..extensions.effects.model import FeatureModel, check_dense_sizes
+from ..extensions.label_models import with_label_model
+from ..extensions.shrinkage import with_strength
+from ..inference.draws import Sampling
+from ..inference.fit import (
+    Fit,
+    by_empirical_bayes,
+    by_nuts,
+    by_nuts_under,
+    by_quadrature,
+    warn_if_uninformed,
+)
+from ..models.closed_form import ClosedForm, Conjugate, ConjugatePrior
+
+CHOICES = {
+    "effects": (None, "subject", "class", "both"),
+    "tails": ("normal", "heavy"),
+    "label_prior": ("rates", "counts", "neighbours"),
+}
+
+
+@dataclass(frozen=True)
+class Method:
+    """What a method of fitting is called, and what it can do."""
+
+    title: str
+    needs_conjugate_prior: bool
+    integrates_effects: bool = True
+    most_parameters: int | None = None
+
+
+METHODS = {
+    "nuts": Method("NUTS", needs_conjugate_prior=False),
+    "quadrature": Method("quadrature", True, integrates_effects=False, most_parameters=2),
+    "empirical": Method("empirical Bayes", needs_conjugate_prior=True),
+}
+
+
+@dataclass(frozen=True)
+class Specification(FeatureModel):
+    """A model of the features, and a prior on the labels."""
+
+    label_prior: str = "rates"
+
+    def __post_init__(self) -> None:
+        for name, choices in CHOICES.items():
+            if (given := getattr(self, name)) not in choices:
+                allowed = ", ".join(map(repr, choices))
+                raise InputError(f"{name} must be one of {allowed}, not {given!r}.")
+        if self.heavy_tails and not self.kernel.exchangeable:
+            raise InputError(
+                "Heavy tails go with the compound or the independent kernel, not with a kernel of "
+                "distance. The label prior 'neighbours' is another way to use the coordinates."
+            )
+
+    def __str__(self) -> str:
+        return ", ".join([str(self.kernel), *self.additions])
+
+    @property
+    def additions(self) -> list[str]:
+        """To the paper's model, in words."""
+        effects = {
+            "subject": "a subject effect",
+            "class": "a class-in-subject effect",
+            "both": "subject and class-in-subject effects",
+        }
+        priors = {"counts": "a prior on class counts", "neighbours": "a prior on neighbours"}
+        parts = [
+            self.is_shrunk and "shrunk covariances",
+            effects.get(self.effects or ""),
+            self.heavy_tails and "heavy tails",
+            priors.get(self.label_prior),
+        ]
+        return [part for part in parts if isinstance(part, str)]
+
+    @property
+    def needs_coords(self) -> bool:
+        return not self.kernel.exchangeable or self.label_prior == "neighbours"
+
+    def follows_the_paper(self, cohort: Cohort) -> bool:
+        """Whether the likelihood of the cohort's features is eq. 6."""
+        return self.is_separable and cohort.is_complete
+
+    def can_subtract(self, method: str | None, cohort: Cohort) -> bool:
+        """Whether a subject can be left out of a fit without fitting again."""
+        plain = self.follows_the_paper(cohort) and self.label_prior == "rates"
+        unsampled = method == "quadrature" or not self.kernel.free
+        return plain and isinstance(self.covariance_prior, Conjugate) and unsampled
+
+    def fastest_method(self, cohort: Cohort) -> str:
+        """Quadrature, which is NUTS's posterior without sampling, or else the fast estimate."""
+        method = "quadrature" if self.follows_the_paper(cohort) else "empirical"
+        return "nuts" if self.obstacle(method, cohort) else method
+
+    def obstacle(self, method: str, cohort: Cohort) -> str | None:
+        """Why `method` cannot fit this model to the cohort, or None if it can."""
+        if method not in METHODS:
+            return f"There is no method {method!r}. The methods are {listing(METHODS)}."
+        ability, prior = METHODS[method], self.covariance_prior
+        if ability.needs_conjugate_prior and not self.is_conjugate:
+            return f"The method {method!r} needs the conjugate prior. Use NUTS (method 'nuts')."
+        if not (ability.integrates_effects or self.is_separable):
+            return f"The method {method!r} covers no effects or tails. Use 'empirical' or 'nuts'."
+        closed = self.follows_the_paper(cohort)
+        if method != "nuts" and not closed and isinstance(prior, Conjugate) and prior.weight:
+            return (
+                "With effects, tails or missing values, a prior on mu needs NUTS (method 'nuts')."
+            )
+        size = self.kernel.parameters_for(cohort).size
+        if ability.most_parameters is not None and size > ability.most_parameters:
+            return (
+                f"The method {method!r} covers up to {ability.most_parameters} parameters, and the "
+                f"kernel {self.kernel} has {size} here. Use NUTS (method 'nuts'), or fix some."
+            )
+        return None
+
+    def check(self, method: str, cohort: Cohort) -> None:
+        prior = self.covariance_prior
+        if isinstance(prior, type) or not (self.is_conjugate or callable(prior)):
+            raise InputError(
+                "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
+                f"function of the cohort, not {prior!r}."
+            )
+        if obstacle := self.obstacle(method, cohort):
+            raise InputError(obstacle)
+        if self.label_prior == "neighbours" and not cohort.encoding.coords:
+            raise InputError(
+                "The label prior 'neighbours' needs coordinates. Name 1 to 3 columns (coords=, "
+                "--coords)."
+            )
+        self.kernel.check_sizes(cohort)
+        if not self.follows_the_paper(cohort):
+            check_dense_sizes(cohort, self.kernel)
+        check_classes(cohort, shrunk=self.is_shrunk)
+        if not cohort.is_complete:
+            check_observed(cohort, shrunk=self.is_shrunk)
+        if self.effects is not None or self.kernel.correlates:
+            check_variation_within_subjects(cohort)
+
+
+def fit(
+    cohort: Cohort,
+    specification: Specification,
+    method: str,
+    sampling: Sampling,
+    rng: np.random.Generator,
+    *,
+    collapse: bool = True,
+) -> Fit:
+    """The labels and the features given them share no parameter, so each is fitted on its own."""
+    specification.check(method, cohort)
+    kernel, prior, nuts = specification.kernel, specification.covariance_prior, method == "nuts"
+    warn_if_uninformed(cohort, kernel)
+    if not specification.follows_the_paper(cohort):
+        from ..extensions.effects.fit import fit_mixed  # numba is slow to import
+
+        found = fit_mixed(cohort, specification, sampling, rng, by_nuts=nuts, collapse=collapse)
+    elif not isinstance(prior, ConjugatePrior):
+        found = by_nuts_under(prior, cohort, kernel, sampling, rng)
+    else:
+        form = ClosedForm(cohort, kernel, prior, empirical=method == "empirical")
+        if nuts and (kernel.free or not collapse):
+            found = by_nuts(form, sampling, rng, collapse=collapse)
+        elif method == "quadrature" and kernel.free:
+            found = by_quadrature(form, sampling, rng)
+        else:
+            found = by_empirical_bayes(form, sampling)
+        if specification.is_shrunk:
+            found = with_strength(found, form.prior)
+    if specification.label_prior == "rates":
+        return found
+    return with_label_model(found, specification.label_prior, sampling, rng, by_nuts=nuts)
+
+
+def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True) -> Any:
+    """The PyMC model of the features that `fit` gives to NUTS."""
+    from ..extensions.effects.estimate import estimate
+    from ..extensions.effects.fit import graph_around
+    from ..models.pymc import collapsed_model, full_model
+
+    specification.check("nuts", cohort)
+    kernel, prior = specification.kernel, specification.covariance_prior
+    if not specification.follows_the_paper(cohort):
+        return graph_around(cohort, specification, estimate(cohort, specification), collapse)
+    if collapse and isinstance(prior, ConjugatePrior):
+        return collapsed_model(cohort, kernel, prior)
+    return full_model(cohort, kernel, prior)

@@ -1,0 +1,288 @@
+"""A fitted model as one netCDF file: arrays and JSON, no pickle."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array
+from ..data.encoding import Encoding
+from ..data.errors import InputError, listing, warn
+from ..data.files.writing import replacing
+from ..extensions.effects.model import OF_VARIABLE
+from ..extensions.effects.predictive import Mixed
+from ..extensions.far_targets import FarTest
+from ..extensions.missing import WithMissingValues
+from ..extensions.stacking.per_target import PerTarget
+from ..extensions.students import Students
+from ..inference.posterior import Posterior
+from ..inference.predictive import Student
+from .idata import Record, with_psis_and_dic, with_redrawn
+from .packing import (
+    Arrays,
+    Settings,
+    from_data,
+    pack,
+    pack_far_test,
+    to_data,
+    unpack,
+    unpack_far_test,
+)
+from .rounding import rounded_draws
+from .trained import Trained
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+FORMAT = 3
+
+# Past this many cells of Sigma, draws that the closed form can make again are not saved.
+MOST_SIGMA_CELLS = 2_000_000
+TERM_STEP = 0.01  # of a subject's log densities; with more digits they could be solved for its row
+
+
+IDATA_GROUPS = ("posterior", "constant_data", "sample_stats", "log_likelihood")
+
+
+def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Dataset"]) -> None:
+    """With the estimator's `own` settings, and any groups of its `record`."""
+    import xarray as xr
+
+    log_likelihood, columns = "log_likelihood" in record, trained.encoding
+    _check(trained, log_likelihood=log_likelihood)
+    of_component, arrays = pack(trained.component)
+    settings = of_component | {
+        "columns": {
+            "subject": columns.subject,
+            "features": columns.features,
+            "log": columns.log,
+            "coords": columns.coords,
+        },
+        "classes": trained.classes.tolist(),
+        "class_counts": trained.class_counts,
+        "n_subjects": trained.n_subjects,
+        "seed": trained.seed,
+        "tie_rate": trained.tie_rate,
+        "given_away": trained.given_away,
+        "lone_classes": trained.lone_classes,
+        "sets_far_apart": trained.sets_far_apart,
+    }
+    arrays["outliers"] = pack_far_test(trained.far_test)
+    groups = record | {name: _dataset(group) for name, group in arrays.items()}
+    groups["/"] = xr.Dataset(
+        attrs={
+            "cotarget_format": FORMAT,
+            "cotarget_version": version("cotarget"),
+            "settings": json.dumps(settings | own, default=to_data),
+        }
+    )
+    encoding = {
+        f"/{name}": {key: _encoding(array) for key, array in group.items()}
+        for name, group in groups.items()
+        if len(group)
+    }
+    with replacing(path) as draft:
+        xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+    if log_likelihood:
+        warn(
+            f"{path} holds each subject's log likelihood, from which its rows can be worked out. "
+            "Guard it as you do the table."
+        )
+    elif trained.given_away is None:
+        warn(
+            f"{path} is a model of cotarget 0.1.0, which may hold the means of single subjects. "
+            "Only a new fit can hide or count those."
+        )
+    elif trained.given_away:
+        warn(
+            f"From {path}, the mean features of up to {trained.given_away} of the "
+            f"{trained.n_subjects} subjects can be worked out, though not whose they are: hardly "
+            "any other has as many targets of a class. Bear that in mind before you share it."
+        )
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, "SavedRecord"]]:
+    """A saved model's parts. Within this context too, what does not fit is blamed on the file."""
+    import h5py  # alone, because importing xarray would take longer than predicting a subject
+
+    try:
+        content = Path(path).expanduser().read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
+    try:
+        with h5py.File(io.BytesIO(content)) as file:
+            found = int(np.ravel(file.attrs["cotarget_format"])[0])
+            if found > FORMAT:
+                raise InputError(
+                    f"{path} has format {found}, from a newer cotarget; this one reads up to "
+                    f"format {FORMAT}. Upgrade cotarget."
+                )
+            settings = json.loads(file.attrs["settings"], object_hook=from_data)
+            settings = _from_format_2(settings) if found == 2 else settings
+            trained = _trained(settings, file, found)
+        yield settings, trained, SavedRecord(content, trained)
+    except InputError:
+        raise
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"{path} is not a cotarget model, or is damaged or cut short. "
+            "Copy it again, or write it anew with `cotarget fit` or `save`."
+        ) from None
+
+
+class SavedRecord(Record):
+    """It holds the file's bytes, so the file may move or change."""
+
+    def __init__(self, content: bytes, trained: Trained) -> None:
+        super().__init__(None, trained.seed)
+        self._content, self._component = content, trained.component
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        import xarray as xr
+
+        groups = self._groups(*IDATA_GROUPS)
+        if "mu" not in groups["posterior"]:
+            assert isinstance(self._component, WithMissingValues)
+            rng = np.random.default_rng([self.seed, 1])
+            groups["posterior"] = with_redrawn(groups["posterior"], self._component.posterior, rng)
+        return xr.DataTree.from_dict(groups)
+
+    @cached_property
+    def criteria(self) -> "xr.Dataset":
+        criteria = self._groups("criteria")["criteria"]
+        if (at_mean := criteria.get("log_likelihood_at_mean")) is None:
+            return criteria
+        # Format 2 left these to its draws by subject.
+        criteria = criteria.drop_vars("log_likelihood_at_mean")
+        return with_psis_and_dic(criteria, self.idata, at_mean.to_numpy())
+
+    def _groups(self, *names: str) -> dict[str, "xr.Dataset"]:
+        import xarray as xr
+
+        with xr.open_datatree(io.BytesIO(self._content), engine="h5netcdf") as tree:
+            return {name: tree[name].to_dataset().load() for name in names if name in tree}
+
+
+def whole_groups(record: Record) -> dict[str, "xr.Dataset"]:
+    """All of a record but the subjects' ids."""
+    groups = {name: group.to_dataset() for name, group in record.idata.children.items()}
+    if "log_likelihood" not in groups:
+        raise InputError("This model was saved without its log likelihood. Fit it again.")
+    numbered = np.arange(len(record.subject_ids))
+    groups["log_likelihood"] = groups["log_likelihood"].assign_coords(subject=numbered)
+    return groups | {"criteria": record.criteria}
+
+
+def shareable_groups(
+    record: Record, posterior: Posterior, *, with_criteria: bool
+) -> dict[str, "xr.Dataset"]:
+    """No draws by subject, and few digits: a reader could take the saved seed's noise off mu."""
+    groups = {name: group.to_dataset() for name, group in record.idata.children.items()}
+    groups.pop("log_likelihood", None)
+    drawn, is_closed = groups["posterior"], isinstance(posterior.nodes, Student)
+    if is_closed and drawn["Sigma"].size > MOST_SIGMA_CELLS:
+        drawn = drawn.drop_vars(["mu", "Sigma"])
+    groups["posterior"] = drawn.assign(
+        {
+            name: array.copy(data=rounded_draws(array.to_numpy(), is_mean=name == "mu"))
+            for name, array in drawn.items()
+            if name in OF_VARIABLE
+        }
+    )
+    if with_criteria:
+        criteria = record.criteria
+        terms = criteria.drop_vars(["rank", "high_k", "pareto_k"])
+        coarse = (terms / TERM_STEP).round() * TERM_STEP
+        coarse += (terms - coarse).mean()  # which keeps the totals exact
+        groups["criteria"] = criteria.assign(coarse).assign(pareto_k=criteria["pareto_k"].round(2))
+    return groups
+
+
+def _check(trained: Trained, *, log_likelihood: bool) -> None:
+    if not all(isinstance(name, str | int | float) for name in trained.classes.tolist()):
+        raise InputError("Only a model whose labels are text or numbers can be saved.")
+    if trained.lone_classes and not log_likelihood:
+        raise InputError(
+            f"Class {listing(trained.lone_classes)} was measured in one subject, whose mean the "
+            "file would hold. Fit the stack (AutoClassifier, or no model option), which hides it; "
+            "leave the class out (classes=, --classes); or accept a file that holds subjects' "
+            "values (log_likelihood=True, --log-likelihood)."
+        )
+
+
+def _encoding(array: "xr.DataArray") -> dict[str, Any]:
+    """With a checksum, as a damaged number must not pass as a result."""
+    compression = {"zlib": True, "shuffle": True, "complevel": 1} if array.size > 500 else {}
+    return {"fletcher32": True, **compression} if array.ndim else {}
+
+
+def _dataset(arrays: dict[str, Array]) -> "xr.Dataset":
+    import xarray as xr
+
+    # Arrays of one group share a dimension where they agree on its place and length.
+    return xr.Dataset(
+        {
+            name: ([f"axis{axis}_{length}" for axis, length in enumerate(array.shape)], array)
+            for name, array in arrays.items()
+        }
+    )
+
+
+def _trained(settings: Settings, file: Any, version: int) -> Trained:
+    def arrays(group: str) -> Arrays:
+        return {name: variable[()] for name, variable in file[group].items()}
+
+    columns, counts = settings["columns"], np.array(settings["class_counts"])
+    names = (tuple(columns[kind]) for kind in ("features", "log", "coords"))
+    component = unpack(settings, arrays, rates := counts / counts.sum())
+    return Trained(
+        encoding=Encoding(columns["subject"], *names),
+        classes=pd.Index(settings["classes"]),
+        class_counts=counts,
+        n_subjects=settings["n_subjects"],
+        component=component,
+        seed=settings["seed"],
+        far_test=_far_test_of_format_2(component, rates)
+        if version == 2
+        else unpack_far_test(arrays("outliers")),
+        tie_rate=settings["tie_rate"],
+        given_away=settings["given_away"],
+        lone_classes=tuple(settings["lone_classes"]),
+        sets_far_apart=settings["sets_far_apart"],
+    )
+
+
+def _from_format_2(settings: Settings) -> Settings:
+    """It had no tags, and knew nothing of ties, designs or what a file gives away."""
+    settings = settings | {"tie_rate": None, "given_away": None, "lone_classes": [], "design": ""}
+    if "variants" not in settings:
+        return settings | {"estimator": "joint", "component": "posterior", "sets_far_apart": False}
+    for own in settings["variants"]:
+        own["component"] = "per_target" if "power" in own else "posterior"
+    return settings | {"estimator": "auto", "component": "stack", "sets_far_apart": True}
+
+
+def _far_test_of_format_2(component: Any, rates: Array) -> FarTest:
+    """With nothing held out to set a limit, only a target that is very far on its own is."""
+    variants = getattr(component, "variants", [component])
+    first = next(
+        v for v in variants if not isinstance(v, PerTarget) or len(v.students.dof) == len(rates)
+    )
+    if isinstance(first, PerTarget):
+        classes = first.students
+    else:
+        nodes = first.posterior.nodes
+        nodes = nodes.take(nodes=nodes.log_weights[0].argmax(keepdims=True))
+        classes = (
+            nodes.per_target() if isinstance(nodes, Mixed) else Students.of(nodes.as_student())
+        )
+    return FarTest(classes, np.log(rates), None, np.ones(len(rates)), 6.0)

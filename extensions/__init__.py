@@ -1,0 +1,1 @@
+"""What goes beyond the paper. Each builds on the seams of `models` and `inference`."""

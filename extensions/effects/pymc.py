@@ -1,0 +1,174 @@
+"""The PyMC model of effects, outliers and missing values. Importing this imports PyMC."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from ...data.arrays import Array, Tensor, batches_by_size
+from ...data.cohort import Cohort, coordinates
+from ...models._ops import invert
+from ...models.closed_form import Conjugate
+from ...models.kernels import Kernel
+from ...models.priors import Values
+from ...models.pymc import (
+    add_evidence,
+    add_likelihood,
+    as_data,
+    inverse_wishart,
+    kernel_variables,
+    means_and_covariances,
+    variable_of,
+)
+from ...models.sums import RaggedBlocks, Sums, log_likelihood
+from ..students import Students
+from .model import EFFECT, EFFECT_STRENGTH, OUTLIER_PRIOR, FeatureModel, Point, effect_target
+
+
+def mixed_model(
+    cohort: Cohort,
+    assumed: FeatureModel,
+    winsorised: Cohort,
+    around: Point,
+    outliers: Students | None,
+    *,
+    collapse: bool,
+) -> Any:
+    """Effects and missing values are variables, and what is left follows the paper's model.
+
+    `winsorised` is the cohort without gaps or outlying values, and gives the priors their scales.
+    `around` is an estimate, which only sets the coordinates that NUTS moves in.
+    """
+    kernel, prior = assumed.kernel, assumed.covariance_prior
+    with pm.Model(coords=coordinates(cohort)) as model:
+        values = kernel_variables(cohort, kernel)
+        centred = (
+            cohort.filled(winsorised.features).features - winsorised.class_means[cohort.labels]
+        )
+        rows, gaps = pm.Data("centred", centred), None
+        if not cohort.is_complete:
+            rows, gaps = _with_missing_values(rows, cohort, winsorised)
+        blocks = np.count_nonzero(cohort.block_sizes)
+        noise = np.tensordot(cohort.class_rates, around.sigma, 1) * blocks / len(cohort.index)
+        if assumed.subject_effect:
+            informed = np.linalg.inv(noise + around.block) * blocks / cohort.n_subjects
+            rows = rows - _effect("subject", cohort.subjects, winsorised, informed)
+        if assumed.class_effect:
+            rows = rows - _effect("class", cohort.blocks, winsorised, np.linalg.inv(noise))
+
+        if outliers is not None:
+            mu, sigma = means_and_covariances(winsorised, prior)
+            rows = rows - (mu - pm.Data("class_means", winsorised.class_means))[_labels(cohort)]
+            normal = _log_normal(rows, sigma, cohort, kernel, values, around)
+            _add_mixture(normal, outliers, cohort, gaps)
+        elif collapse and isinstance(prior, Conjugate):
+            sums = _sums(rows, winsorised, kernel, values)
+            add_evidence(winsorised, sums._replace(gram=pm.Deterministic("gram", sums.gram)), prior)
+        else:
+            sums = _sums(rows, winsorised, kernel, values)
+            add_likelihood(winsorised, sums, *means_and_covariances(winsorised, prior))
+    return model
+
+
+def _with_missing_values(rows: Tensor, cohort: Cohort, winsorised: Cohort) -> tuple[Tensor, Tensor]:
+    """Also each row's log density of its missing values, were they standard normal."""
+    row, column = np.nonzero(cohort.missing)
+    unit = pm.Data("missing_unit", winsorised.centred.std(0)[column])
+    offsets, at = pm.Flat("missing", shape=unit.shape), pm.Data("missing_row", row)
+    each = pm.logp(pm.Normal.dist(), offsets) - pt.log(unit)
+    filled = pt.inc_subtensor(rows[at, pm.Data("missing_column", column)], unit * offsets)
+    return filled, pt.inc_subtensor(pt.zeros_like(rows[:, 0])[at], each)
+
+
+def _effect(name: str, owners: Array, winsorised: Cohort, informed: Array) -> Tensor:
+    """One for each owner, by row. `informed` is about the precision that an owner's data give it.
+
+    NUTS moves standard normals where the prior decides, and the effects themselves where data do.
+    """
+    m, omega = winsorised.n_features, EFFECT_STRENGTH * effect_target(winsorised)
+    half = inverse_wishart(name, m + 1 + EFFECT_STRENGTH, np.linalg.cholesky(omega)[None])
+    covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
+    log_det, precision = invert(covariance[None])
+    log_det_both, given_data = invert(precision + pm.Data(f"{name}_informed", informed))
+    free, of_row = _for_each_owner(name, owners, m)
+    effects = free @ pt.linalg.cholesky(given_data[0]).T
+    squares = ((effects @ precision[0]) * effects).sum()
+    pm.Potential(f"{name}_effects", -(squares + free.shape[0] * (log_det + log_det_both)[0]) / 2)
+    return effects[of_row]
+
+
+def _for_each_owner(name: str, owners: Array, m: int) -> tuple[Tensor, Tensor]:
+    distinct, which = np.unique(owners, return_inverse=True)
+    count = pm.Data(f"{name}_count", np.array(len(distinct)))
+    return pm.Flat(f"{name}_noise", shape=(count, m)), pm.Data(f"{name}_of_row", which)
+
+
+def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
+    """As `kernel_sums`, for rows that are variables."""
+    z = pt.concatenate([pm.Data("design", cohort.design), rows], axis=1)
+    if not kernel.exchangeable:
+        blocks = as_data("blocks", RaggedBlocks.of(cohort, kernel, by_subject=False))
+        order = np.concatenate([batch.rows.ravel() for batch in batches_by_size(cohort.blocks)])
+        return blocks._replace(rows=z[pm.Data("order", order)]).sums(values, pt)
+    # Psi^-1 is (I - share 11') / (1 - rho).
+    distinct, block = np.unique(cohort.blocks, return_inverse=True)
+    sizes = pm.Data("block_sizes", np.bincount(block).astype(float))
+    of_block = pm.Data("block_classes", np.eye(cohort.n_classes)[distinct % cohort.n_classes].T)
+    of_row = pm.Data("row_classes", np.eye(cohort.n_classes)[cohort.labels].T)
+    rho = pt.as_tensor(kernel.common_correlation(values)).reshape((-1, 1)) * np.ones(
+        (cohort.n_classes, 1)
+    )
+    along_mean = 1 + (sizes - 1) * rho
+    totals = pt.zeros((sizes.shape[0], z.shape[1]))
+    totals = pt.inc_subtensor(totals[pm.Data("block_of_row", block)], z)
+    gram = _squares(z, of_row) - _squares(totals, of_block * rho / along_mean)
+    log_det = (of_block * ((sizes - 1) * pt.log1p(-rho) + pt.log(along_mean))).sum(1)
+    return Sums(gram / (1 - rho)[:, :, None], log_det)
+
+
+def _squares(rows: Tensor, weights: Tensor) -> Tensor:
+    """Z' diag(weights) Z for each class, as one matrix product."""
+    p = rows.shape[1]
+    return ((weights[:, None, :] * rows.T).reshape((-1, rows.shape[0])) @ rows).reshape((-1, p, p))
+
+
+def _log_normal(
+    rows: Tensor, sigma: Tensor, cohort: Cohort, kernel: Kernel, values: Values, around: Point
+) -> Tensor:
+    """Of each target, given a block effect rho Sigma that stands for the compound kernel."""
+    (log_det, precision), labels, m = invert(sigma), _labels(cohort), cohort.n_features
+
+    def log_density(x: Tensor, classes: Tensor, share: Tensor) -> Tensor:
+        squares = ((precision[classes] * x[:, None]).sum(-1) * x).sum(-1) / share[classes]
+        return log_likelihood(1, m, pt.log(share)[classes], log_det[classes], squares)
+
+    rho = kernel.common_correlation(values) * pt.ones(cohort.n_classes)
+    if kernel.free or kernel.common_correlation({}):
+        blocks = np.unique(cohort.blocks)
+        classes = pm.Data("block_classes", blocks % cohort.n_classes)
+        free, of_row = _for_each_owner("block", cohort.blocks, m)
+        # As in `_effect`, the unit is about the effect's spread given its targets.
+        size = pm.Data("block_size", len(cohort.index) / len(blocks))
+        spread = ((1 / rho + size / (1 - rho)) ** -0.5)[classes]
+        root = pm.Data("block_root", np.linalg.cholesky(around.sigma))[classes]
+        effects = spread[:, None] * (root * free[:, None]).sum(-1)
+        pm.Potential(
+            "block_effects", (log_density(effects, classes, rho) + m * pt.log(spread)).sum()
+        )
+        rows = rows - effects[of_row]
+    return log_density(rows, labels, 1 - rho)
+
+
+def _add_mixture(normal: Tensor, outliers: Students, cohort: Cohort, gaps: Tensor | None) -> None:
+    own = outliers.log_density(cohort.features)[np.arange(len(cohort.index)), cohort.labels]
+    # An outlier says nothing of its missing values, so any proper density will do for them.
+    as_outlier = pm.Data("as_outlier", own) + (0 if gaps is None else gaps)
+    rate = variable_of("stray_rate", OUTLIER_PRIOR)
+    either = pt.logaddexp(pt.log1p(-rate) + normal, pt.log(rate) + as_outlier)
+    pm.Potential("likelihood", either.sum())
+
+
+def _labels(cohort: Cohort) -> Tensor:
+    named = pm.modelcontext(None).named_vars
+    return named["labels"] if "labels" in named else pm.Data("labels", cohort.labels)

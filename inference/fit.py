@@ -1,0 +1,175 @@
+"""The three ways from a cohort to a posterior: NUTS, quadrature and empirical Bayes.
+
+They differ only in the values of the kernel's parameters at which they take the closed form.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array
+from ..data.cohort import Cohort, coordinates
+from ..data.errors import listing, warn
+from ..models.closed_form import ClosedForm, CovariancePrior
+from ..models.kernels import Kernel
+from ..models.priors import Values
+from ..models.sums import log_likelihood_by_subject
+from .draws import Draws, Sampling, check_draws
+from .empirical import Laplace, empirical_bayes, laplace_approximation
+from .posterior import Posterior
+from .predictive import Normal
+from .quadrature import Rule, importance_sample, integrate, with_tails
+
+SUMMARY_COLUMNS = ["mean", "sd", "5%", "95%", "ess", "r_hat"]
+QUANTILES = [0.05, 0.95]
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A posterior to predict with, and beside it what a user inspects."""
+
+    cohort: Cohort
+    posterior: Posterior
+    draws: Draws  # with a closed form, mu and Sigma are drawn only when they are asked for
+    summary: pd.DataFrame  # a row for each of the parameters that all classes share
+    form: ClosedForm | None = None
+
+    is_separable: ClassVar[bool] = True  # whether the cohort's likelihood is eq. 6
+
+    def log_likelihoods(self, draws: Values) -> Array:
+        """(draws, subjects), at draws of all the parameters."""
+        kernel = self.posterior.nodes.kernel
+        values = {name: draws[name] for name in kernel.free}
+        return log_likelihood_by_subject(self.cohort, kernel, values, draws["mu"], draws["Sigma"])
+
+    def with_rows(self, rows: pd.DataFrame) -> Self:
+        """With more parameters in its summary."""
+        return replace(self, summary=pd.concat([self.summary, rows]) if len(self.summary) else rows)
+
+
+def by_nuts(
+    form: ClosedForm, sampling: Sampling, rng: np.random.Generator, *, collapse: bool = True
+) -> Fit:
+    """Full Bayes from draws of the kernel's parameters or, without `collapse`, of them all."""
+    from .nuts import sample_collapsed, sample_full  # PyMC is slow to import
+
+    laplace = laplace_approximation(form)
+    if collapse:
+        draws = sample_collapsed(form, laplace, sampling, rng)
+    else:
+        draws = sample_full(form.cohort, form.kernel, form.prior, sampling, rng)
+    summary = summarise_draws(draws, form.cohort, form.kernel)
+    return Fit(form.cohort, posterior_from_draws(draws, form, laplace), draws, summary, form)
+
+
+def by_quadrature(form: ClosedForm, sampling: Sampling, rng: np.random.Generator) -> Fit:
+    """Full Bayes on a grid. Its moments are exact, and its draws serve only for inspection."""
+    grid, parameters = integrate(form, laplace_approximation(form)), form.parameters
+    rule, shape = grid.rule, (sampling.chains, sampling.draws)
+    posterior = Posterior.of_rules(form, rule, rule, grid.levels(), sampled=False)
+
+    points = grid.draw(sampling.chains * sampling.draws, rng)
+    draws = Draws(shape, parameters.values(points.reshape(*shape, -1)))
+    nodes = parameters.constrain(rule.points)
+    mean = rule.weights @ nodes
+    sd = np.sqrt(rule.weights @ (nodes - mean) ** 2)
+    interval = np.quantile(parameters.constrain(points), QUANTILES, axis=0)
+    summary = _summary(form.cohort, form.kernel, [mean, sd, *interval])
+    return Fit(form.cohort, posterior, draws, summary, form)
+
+
+def by_empirical_bayes(form: ClosedForm, sampling: Sampling) -> Fit:
+    """At the one value of eq. 19. With no free parameter, this is exact."""
+    laplace_approximation(form)  # which refuses a table that breaks the model
+    point = empirical_bayes(form)
+    values = form.parameters.values(point)
+    draws, summary = (
+        Draws.constant(sampling, values),
+        summarise_estimates(values, form.cohort, form.kernel),
+    )
+    return Fit(form.cohort, Posterior.at_point(form, point), draws, summary, form)
+
+
+def by_nuts_under(
+    prior: CovariancePrior,
+    cohort: Cohort,
+    kernel: Kernel,
+    sampling: Sampling,
+    rng: np.random.Generator,
+) -> Fit:
+    """Full Bayes under a prior of mu and Sigma that has no closed form."""
+    from .nuts import sample_full  # PyMC is slow to import
+
+    draws = sample_full(cohort, kernel, prior, sampling, rng)
+    summary = summarise_draws(draws, cohort, kernel)
+    return Fit(cohort, posterior_from_full_draws(draws, kernel), draws, summary)
+
+
+def posterior_from_draws(draws: Draws, form: ClosedForm, laplace: Laplace) -> Posterior:
+    """The closed form at draws of the kernel's parameters, with quadrature for their tails."""
+    if not form.kernel.free:
+        return Posterior.at_point(form, laplace.mode)
+    drawn = Rule.of(form.parameters.points(draws.flat, draws.count))
+    if form.parameters.size <= 2:
+        grid = integrate(form, laplace)
+        wide, levels = grid.rule, grid.levels()
+    else:
+        wide, levels = importance_sample(form, drawn)
+    return Posterior.of_rules(form, with_tails(drawn, wide), wide, levels, sampled=True)
+
+
+def posterior_from_full_draws(draws: Draws, kernel: Kernel) -> Posterior:
+    """The normal density at each draw of mu, Sigma and the kernel's parameters."""
+    flat = draws.flat
+    values = {name: flat[name] for name in kernel.free}
+    return Posterior.single(Normal.of(kernel, values, flat["mu"], flat["Sigma"]))
+
+
+def warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:
+    """Tell the user where the kernel's posterior is only its prior."""
+    if "scale" in kernel.free and not np.ptp(cohort.coords, axis=0).any():
+        warn("All targets have the same coordinates, so the data say nothing about the scale.")
+    unpaired = np.asarray(cohort.block_sizes.max(0) < 2)
+    if kernel.free and (unpaired.any() if kernel.per_class else unpaired.all()):
+        which = "one class" if unpaired.all() else f"class {listing(cohort.classes[unpaired])}"
+        warn(
+            f"No subject has two targets of {which}, so the data say nothing about their "
+            "correlation, and it comes from the prior alone. Fix it, as in 'compound(rho=0.5)', "
+            "or use the independent kernel."
+        )
+
+
+def summarise_draws(
+    draws: Draws, cohort: Cohort, kernel: Kernel, also: Sequence[str] = ()
+) -> pd.DataFrame:
+    """With the sampler's diagnostics, and a warning if they are poor. `also` names scalars."""
+    measured, names = check_draws(draws), [*kernel.free, *also]
+    if not names:
+        return _summary(cohort, kernel, [])
+    x = np.column_stack([draws.flat[name].reshape(draws.count, -1) for name in names])
+    ess, r_hat = np.column_stack([np.reshape(measured[name], (2, -1)) for name in names])
+    columns = [x.mean(0), x.std(0, ddof=1), *np.quantile(x, QUANTILES, axis=0), ess, r_hat]
+    return _summary(cohort, kernel, columns, also)
+
+
+def summarise_estimates(values: Values, cohort: Cohort, kernel: Kernel) -> pd.DataFrame:
+    """`values` holds the kernel's free parameters, then any scalars."""
+    column = np.concatenate([np.empty(0), *map(np.ravel, values.values())])
+    return _summary(cohort, kernel, [column], list(values)[len(kernel.free) :])
+
+
+def _summary(
+    cohort: Cohort, kernel: Kernel, columns: list[Array], also: Sequence[str] = ()
+) -> pd.DataFrame:
+    coords = coordinates(cohort)
+    names = [
+        f"{name}[{', '.join(map(str, where))}]" if where else name
+        for name in kernel.free
+        for where in product(*(coords[dim] for dim in kernel.dims(name)))
+    ]
+    index = pd.Index([*names, *also], name="parameter")
+    return pd.DataFrame(dict(zip(SUMMARY_COLUMNS, columns, strict=False)), index)

@@ -1,1 +1,0 @@
-"""Models with effects, heavy tails or missing values."""

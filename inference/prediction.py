@@ -1,0 +1,249 @@
+"""A joint prediction, and the questions that can be put to it."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from ..data.arrays import Array, chunks
+from ..data.columns import Index, PerRow, Series, class_number, per_row
+from ..data.errors import InputError, listing, warn
+from . import decisions
+from .configurations import ConfigurationPosterior, Configurations
+from .decisions import Loss, LossSpec, positive_number
+
+LARGE_ERROR = 0.05
+
+
+class JointPrediction:
+    """The posterior over each new subject's configurations.
+
+    Results by target have the index of the table that was predicted; results by subject have the
+    subject ids, in order of first appearance. A row that is no target gets blanks, and a second
+    copy of a row gets the first's answers; neither has a place in a configuration.
+    """
+
+    def __init__(
+        self,
+        posterior: ConfigurationPosterior,
+        far: Array | Callable[[], Array],
+        target_of_row: "Series | None" = None,
+    ) -> None:
+        self._posterior, self._targets, self._far = posterior, posterior.targets, far
+        if target_of_row is None:
+            target_of_row = pd.Series(np.arange(len(posterior.error)), self._targets.index)
+        self._index, self._target_of_row = target_of_row.index, target_of_row.to_numpy()
+        self.classes = posterior.classes
+        if (rough := posterior.error > LARGE_ERROR).any():
+            ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
+            remedy = "draws" if posterior.exact.all() else "effort (effort=, --effort)"
+            warn(
+                f"{rough.sum()} targets of subject {listing(ids)} have a Monte Carlo error above "
+                f"{LARGE_ERROR}, up to {posterior.error.max():.2f}. Raise the {remedy}."
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"<JointPrediction of {len(self._targets.index)} targets in "
+            f"{self._targets.n_subjects} subjects; classes {listing(self.classes)}>"
+        )
+
+    @cached_property
+    def probabilities(self) -> pd.DataFrame:
+        """Each target's probability of each class, given its whole subject."""
+        marginals = self._posterior.marginals[self._target_of_row]
+        marginals[self._target_of_row < 0] = np.nan
+        return pd.DataFrame(marginals, self._index, self.classes, copy=False)
+
+    @property
+    def is_target(self) -> Series:
+        """Whether each row is a target of its own: not empty, and no copy of an earlier one."""
+        is_first = ~pd.Index(self._target_of_row).duplicated() & (self._target_of_row >= 0)
+        return pd.Series(is_first, self._index, name="is_target")
+
+    @property
+    def subjects(self) -> Series:
+        """Whose each target is, for grouping results by target."""
+        ids = self._targets.subject_ids
+        return self._by_row(ids[self._targets.subjects], ids.name)
+
+    @property
+    def error(self) -> Series:
+        """The numerical or Monte Carlo error of each target's probabilities, given the fit."""
+        return self._by_row(self._posterior.error, "error")
+
+    @property
+    def exact(self) -> Series:
+        """Whether each subject's configurations were all enumerated, or sampled."""
+        return pd.Series(self._posterior.exact, self._targets.subject_ids, name="exact")
+
+    @cached_property
+    def far(self) -> Series:
+        """Whether each target is far from every class, on its own or beside its neighbours."""
+        far = self._far() if callable(self._far) else self._far
+        return pd.Series(np.append(far, False)[self._target_of_row], self._index, name="far")
+
+    def configurations(self, subject: object = None, top: int | None = 10) -> pd.DataFrame:
+        """The most probable configurations: `labels`, a tuple in row order, and `probability`.
+
+        Without a subject, those of every subject, with a column that says whose they are.
+        """
+        if top is not None and top < 1:
+            raise InputError(f"top must be at least 1, or None for all, not {top}.")
+        most = top or np.inf
+        return self._ranked(subject, self._parts(subject), lambda p: np.arange(p.shape[1]) < most)
+
+    def credible_set(self, subject: object = None, level: float = 0.95) -> pd.DataFrame:
+        """The fewest configurations that together have probability `level`.
+
+        A sampled subject can have too many to list. It is then refused or, among all, left out.
+        """
+        if not 0 < level < 1:
+            raise InputError(f"level must lie strictly between 0 and 1, not {level}.")
+        spread: list[int] = []
+
+        def listable() -> Iterator[Configurations]:
+            for part in self._parts(subject):
+                if part.coverage >= level:
+                    yield replace(part, find_top=None)
+                else:
+                    spread.append(part.batch.groups[0])
+
+        table = self._ranked(subject, listable(), lambda p: p.cumsum(1) - p < level)
+        if spread:
+            message = (
+                f"Subject {listing(self._targets.subject_ids[spread])} has more configurations in "
+                f"its {level:.0%} set than were sampled, so the set cannot be listed. Use its "
+                "targets' probabilities, or the distribution of their number."
+            )
+            if subject is not None:
+                raise InputError(message)
+            warn(message)
+        return table
+
+    def count_distribution(self, positive: object) -> pd.DataFrame:
+        """For each subject, the probability that 0, 1, 2, ... of its targets are positive."""
+        c = positive_number(self.classes, positive, "Counting")
+        table = np.zeros((self._targets.n_subjects, self._targets.by_size[-1].rows.shape[1] + 1))
+        for part in self._posterior:
+            counts, possible = (part.labels == c).sum(1), np.arange(part.labels.shape[1] + 1)
+            for run in chunks(len(counts), cells_each=len(possible)):
+                has_count = counts[run, None] == possible
+                table[part.batch.groups, : len(possible)] += part.weights[:, run] @ has_count
+        columns = pd.RangeIndex(table.shape[1], name="positives")
+        return pd.DataFrame(table, self._targets.subject_ids, columns)
+
+    def any_positive(self, positive: object) -> Series:
+        """For each subject, the probability that at least one target is positive."""
+        some = self.count_distribution(positive).iloc[:, 1:].sum(axis=1)
+        return some.clip(upper=1).rename("any_positive")
+
+    def decide(
+        self,
+        alpha: float | None = None,
+        positive: object = None,
+        *,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """The decision of minimum risk for each target. By default every error costs 1.
+
+        With `alpha`, missing a `positive` target costs alpha and a false alarm 1 - alpha.
+        `loss` is a DataFrame of costs, truth by decision, or a function `loss(truth, decision)`
+        of two configurations. `miss_all` is an extra cost for finding none of the positive
+        targets of a subject that has some.
+        """
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        if cost.joint is None:  # the marginals are kept, even where the configurations are not
+            return self._named(cost.best_by_target(self._posterior.marginals), "decision")
+        chosen = self._by_target(lambda part: decisions.minimum_risk(part, cost))
+        return self._named(chosen, "decision")
+
+    def most_probable(self) -> Series:
+        """Each target's class in its subject's most probable configuration (MAP)."""
+        return self._named(self._by_target(decisions.most_probable), "most_probable")
+
+    def expected_loss(
+        self,
+        decision: "PerRow | None" = None,
+        *,
+        alpha: float | None = None,
+        positive: object = None,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """Each subject's risk under a decision for every target; by default, that of `decide`."""
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        if decision is None:
+            decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
+        given = per_row(self.probabilities, decision, "decisions")[self.is_target.to_numpy()]
+        codes, names = pd.factorize(given, use_na_sentinel=False)
+        chosen = np.array([class_number(self.classes, name) for name in names])[codes]
+        risks = np.empty(self._targets.n_subjects)
+        for part in self._posterior:
+            risks[part.batch.groups] = decisions.expected_loss(part, chosen[part.batch.rows], cost)
+        return pd.Series(risks, self._targets.subject_ids, name="expected_loss")
+
+    def value_of_verifying(
+        self,
+        alpha: float | None = None,
+        positive: object = None,
+        *,
+        loss: LossSpec = None,
+        miss_all: float = 0.0,
+    ) -> Series:
+        """For each target, the expected drop in its subject's risk from learning its label."""
+        cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
+        drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
+        return self._by_row(drops, "value_of_verifying")
+
+    def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
+        answers = np.empty(len(self._targets.index))
+        for part in self._posterior:
+            answers[part.batch.rows] = answer(part)
+        return answers
+
+    def _named(self, numbers: Array, name: str) -> Series:
+        return self._by_row(self.classes[numbers.astype(int)], name)
+
+    def _by_row(self, values: "Array | Index", name: Hashable) -> Series:
+        found = pd.Series(values[self._target_of_row], self._index, name=name)
+        if (filled := self._target_of_row >= 0).all():
+            return found
+        # As objects, or a blank would make the class 1 into 1.0.
+        return (found.astype(object) if found.dtype.kind in "iub" else found).where(filled)
+
+    def _parts(self, subject: object) -> Iterable[Configurations]:
+        if subject is None:
+            return self._posterior
+        return [self._posterior.of_subject(self._number(subject))]
+
+    def _ranked(
+        self, subject: object, parts: Iterable[Configurations], keep: Callable[[Array], Array]
+    ) -> pd.DataFrame:
+        names = np.array(self.classes.tolist(), dtype=object)
+        subjects, probabilities = [np.empty(0, int)], [np.empty(0)]
+        labels: list[tuple[object, ...]] = []
+        for part in parts:
+            candidates, weights = part.top
+            order = np.argsort(-weights, axis=1, kind="stable")
+            weights = np.take_along_axis(weights, order, axis=1)
+            kept = keep(weights) & (weights > 0)
+            subjects.append(part.batch.groups[np.nonzero(kept)[0]])
+            labels += map(tuple, names[candidates[order[kept]]])
+            probabilities.append(weights[kept])
+        table = pd.DataFrame({"labels": labels, "probability": np.concatenate(probabilities)})
+        if subject is not None:
+            return table
+        numbers = np.concatenate(subjects)
+        table.insert(0, "subject", self._targets.subject_ids[numbers])
+        return table.iloc[np.argsort(numbers, kind="stable")].reset_index(drop=True)
+
+    def _number(self, subject: object) -> int:
+        ids = self._targets.subject_ids
+        matches = np.flatnonzero((ids == subject) | (ids.astype(str) == str(subject)))
+        if not len(matches):
+            raise InputError(f"There is no subject {str(subject)!r}. The ids are {listing(ids)}.")
+        return int(matches[0])

@@ -1,1 +1,0 @@
-"""Configurations of subjects that are too large to enumerate."""

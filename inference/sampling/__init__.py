@@ -1,0 +1,1 @@
+"""Configurations of a subject that has too many to enumerate, by sequential Monte Carlo."""

@@ -1,0 +1,319 @@
+"""Collapsed Gibbs updates of one subject's labels, one target at a time, for any kernel.
+
+With Z = [1, features], a class's density depends on its targets through log|Psi| and the matrix
+M = H + Z' Psi^-1 Z, where H stands for the training data (see `closed_form.log_evidence`). A target
+that joins or leaves changes M by e e' / d, where e is what its classmates do not predict of its row
+and d is that residual's variance. So each update is of rank one.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...data.arrays import Array
+from ...models._linalg import compiled, inner
+from ...models.closed_form import log_evidence_constant
+from ..label_prior import PriorTerms
+from .updates import SubjectPsi, Updates
+
+JOIN, LEAVE = 1, -1
+
+# Columns of `State.tally`.
+LOG_PSI, LOG_M, WEIGHT, DENSITY, VARIANCE, GROWTH = range(6)
+
+
+class Model(NamedTuple):
+    """A subject's rows Z = [1, features], and each node's posterior as a matrix H of sums."""
+
+    rows: Array  # (targets, p)
+    dof: Array  # (classes,)
+    size_terms: Array  # (classes, targets + 1), with those of a learned prior
+    inverse: Array  # of H: (nodes, classes, p, p)
+    log_det: Array  # of H: (nodes, classes)
+    weight: Array  # H[0, 0]: (nodes, classes)
+
+    @staticmethod
+    def of(
+        mean: Array,
+        whitener: Array,
+        weight: Array,
+        dof: Array,
+        best: int,
+        features: Array,
+        by_count: Array,
+    ) -> "Model":
+        """From a `Student`'s arrays, whitened by its `best` node so that no unit costs digits."""
+        (n, m), origin, unit = features.shape, mean[best, 0], whitener[best, 0]
+        rows = np.column_stack([np.ones(n), (features - origin) @ unit.T])
+        # H = [[R, R y'], [R y, L + R y y']] has the inverse F'F + diag(1/R, 0): F = L^-1/2 [-y, I].
+        own = whitener @ np.linalg.inv(unit.T).T
+        shift = whitener @ (origin - mean)[..., None]
+        factor = np.concatenate([shift, own], axis=-1)
+        inverse = factor.mT @ factor
+        inverse[..., 0, 0] += 1 / weight
+        log_det = np.log(weight) - 2 * np.log(np.diagonal(own, axis1=-2, axis2=-1)).sum(-1)
+        size_terms = log_evidence_constant(dof[:, None] + np.arange(n + 1), 0.0, m) + by_count
+        arrays = rows, dof, size_terms, inverse, log_det, weight
+        return Model(*(np.array(array, dtype=float, order="C") for array in arrays))
+
+
+class State(NamedTuple):
+    """Working memory, by class."""
+
+    size: Array
+    total: Array  # the sum of the members' rows, for a compound kernel
+    members: Array  # for a kernel of distance, with their Psi^-1 in `precision`
+    precision: Array
+    inverse: Array  # of M
+    tally: Array  # (2, classes, 6): as the class stands, and as it would after the last trial
+    residual: Array  # of the last trial: e, M^-1 e, and its regression on the members
+    solved: Array
+    regression: Array
+    beside: Array  # the last trial's correlations with the members
+
+    @staticmethod
+    def empty(model: Model, *, spatial: bool) -> "State":
+        (n, p), k = model.rows.shape, len(model.dof)
+        room = n if spatial else 0
+        return State(
+            size=np.zeros(k, np.int64),
+            total=np.zeros((k, p)),
+            members=np.zeros((k, room), np.int64),
+            precision=np.zeros((k, room, room)),
+            inverse=np.zeros((k, p, p)),
+            tally=np.zeros((2, k, 6)),
+            residual=np.zeros((k, p)),
+            solved=np.zeros((k, p)),
+            regression=np.zeros((k, room)),
+            beside=np.zeros(room),
+        )
+
+
+@inner
+def agreement(terms: PriorTerms, labels: Array, target: int, label: int) -> float:
+    """The log prior ratio from the neighbours of `target` that have this `label`."""
+    total = 0.0
+    for entry in range(terms.first[target], terms.first[target + 1]):
+        if labels[terms.neighbours[entry]] == label:
+            total += terms.log_ratios[entry, label]
+    return total
+
+
+@inner
+def total_agreement(terms: PriorTerms, labels: Array) -> float:
+    total = 0.0
+    for target in range(len(labels)):
+        total += agreement(terms, labels, target, labels[target])
+    return total / 2
+
+
+@inner
+def _place(state: State, c: int, i: int) -> int:
+    place = 0
+    while state.members[c, place] != i:
+        place += 1
+    return place
+
+
+@inner
+def _residual(rows: Array, psi: Array, state: State, c: int, i: int, sign: int) -> float:
+    """Set e, for target i against the other members of class c, and return d."""
+    size, p, kernel = state.size[c], rows.shape[1], min(c, len(psi) - 1)
+    if len(state.beside) == 0:
+        rho, inside = psi[kernel, 0, 0], sign == LEAVE
+        share = rho / (1 + (size - inside - 1) * rho)
+        for f in range(p):
+            state.residual[c, f] = rows[i, f] - share * (state.total[c, f] - inside * rows[i, f])
+        return float(1 - (size - inside) * rho * share)
+
+    if sign == LEAVE:
+        place = _place(state, c, i)
+        variance = 1 / state.precision[c, place, place]
+        for k in range(size):
+            state.regression[c, k] = -variance * state.precision[c, place, k]
+        state.regression[c, place] = 0
+    else:
+        variance = 1.0
+        for k in range(size):
+            state.beside[k] = psi[kernel, i, state.members[c, k]]
+        for j in range(size):
+            total = 0.0
+            for k in range(size):
+                total += state.precision[c, j, k] * state.beside[k]
+            state.regression[c, j] = total
+            variance -= total * state.beside[j]
+    for f in range(p):
+        total = rows[i, f]
+        for k in range(size):
+            total -= state.regression[c, k] * rows[np.uint64(state.members[c, k]), f]
+        state.residual[c, f] = total
+    return float(variance)
+
+
+@inner
+def _density(model: Model, c: int, size: int, log_psi: float, log_m: float, weight: float) -> float:
+    m, dof = model.rows.shape[1] - 1, model.dof[c] + size
+    return float(
+        model.size_terms[c, size] + ((dof - m) * np.log(weight) - dof * log_m - m * log_psi) / 2
+    )
+
+
+@inner
+def _try(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> float:
+    """How class c's log density would change if target i joined or left it."""
+    variance, p = _residual(model.rows, psi, state, c, i, sign), model.rows.shape[1]
+    square = 0.0
+    for f in range(p):
+        total = 0.0
+        for g in range(p):
+            total += state.inverse[c, f, g] * state.residual[c, g]
+        state.solved[c, f] = total
+        square += total * state.residual[c, f]
+    growth, tally = 1 + sign * square / variance, state.tally
+    tally[1, c, VARIANCE], tally[1, c, GROWTH] = variance, growth
+    if not (variance > 0 and growth > 0):
+        tally[1, c, DENSITY] = -np.inf
+        return -np.inf
+    tally[1, c, LOG_PSI] = log_psi = tally[0, c, LOG_PSI] + sign * np.log(variance)
+    tally[1, c, LOG_M] = log_m = tally[0, c, LOG_M] + np.log(growth)
+    tally[1, c, WEIGHT] = weight = tally[0, c, WEIGHT] + sign * state.residual[c, 0] ** 2 / variance
+    tally[1, c, DENSITY] = _density(model, c, state.size[c] + sign, log_psi, log_m, weight)
+    return float(tally[1, c, DENSITY] - tally[0, c, DENSITY])
+
+
+@inner
+def _commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
+    """Carry out the last `_try` of class c."""
+    p, size, variance = rows.shape[1], state.size[c], state.tally[1, c, VARIANCE]
+    scale = sign / (variance * state.tally[1, c, GROWTH])
+    for f in range(p):
+        state.total[c, f] += sign * rows[i, f]
+        factor = scale * state.solved[c, f]
+        for g in range(p):
+            state.inverse[c, f, g] -= factor * state.solved[c, g]
+    for column in range(DENSITY + 1):
+        state.tally[0, c, column] = state.tally[1, c, column]
+    state.size[c] += sign
+    if len(state.beside) == 0:
+        return
+
+    precision = state.precision
+    for j in range(size):
+        factor = sign * state.regression[c, j] / variance
+        for k in range(size):
+            precision[c, j, k] += factor * state.regression[c, k]
+    if sign == JOIN:
+        state.members[c, size], precision[c, size, size] = i, 1 / variance
+        for k in range(size):
+            precision[c, size, k] = precision[c, k, size] = -state.regression[c, k] / variance
+    else:  # the last member moves into the empty place
+        place, last = _place(state, c, i), size - 1
+        state.members[c, place] = state.members[c, last]
+        for k in range(last):
+            precision[c, place, k] = precision[c, k, place] = precision[c, last, k]
+        precision[c, place, place] = precision[c, last, last]
+
+
+@inner
+def _rebuild(model: Model, psi: Array, state: State, node: int, labels: Array, c: int) -> float:
+    """Set class c from nothing; return its density when empty, which is the training data's."""
+    p, log_m, weight = model.rows.shape[1], model.log_det[node, c], model.weight[node, c]
+    for f in range(p):
+        state.total[c, f] = 0
+        for g in range(p):
+            state.inverse[c, f, g] = model.inverse[node, c, f, g]
+    state.size[c], empty = 0, _density(model, c, 0, 0.0, log_m, weight)
+    state.tally[0, c, LOG_PSI], state.tally[0, c, LOG_M] = 0, log_m
+    state.tally[0, c, WEIGHT], state.tally[0, c, DENSITY] = weight, empty
+    for i in range(len(labels)):
+        if labels[i] == c:
+            _try(model, psi, state, c, i, JOIN)
+            _commit(model.rows, state, c, i, JOIN)
+    return empty
+
+
+@inner
+def _update(
+    model: Model, psi: Array, state: State, node: int, labels: Array, i: int,
+    power: float, chance: float, odds: Array,
+) -> None:  # fmt: skip
+    """Draw target i's class. `odds` arrives holding its log prior."""
+    own, n_classes = labels[i] + 0, len(odds)  # a full-width integer, so that all compiles once
+    loss = _try(model, psi, state, own, i, LEAVE)
+    # Taking an extreme outlier away by subtraction would cancel every digit.
+    removed = not state.tally[1, own, GROWTH] > 1e-5
+    if removed:
+        labels[i] = -1
+        _rebuild(model, psi, state, node, labels, own)
+    highest, total = -np.inf, 0.0
+    for c in range(n_classes):
+        if odds[c] > -np.inf:
+            odds[c] += power * (
+                -loss if c == own and not removed else _try(model, psi, state, c, i, JOIN)
+            )
+        highest = max(highest, odds[c])
+    for c in range(n_classes):
+        total += np.exp(odds[c] - highest) if odds[c] > highest - 30 else 0.0
+        odds[c] = total
+    new = own
+    for c in range(n_classes - 1, -1, -1):
+        if odds[c] > chance * total:
+            new = c
+    if new != own and not removed:
+        _commit(model.rows, state, own, i, LEAVE)
+    if new != own or removed:
+        _commit(model.rows, state, new, i, JOIN)
+    labels[i] = new
+
+
+@compiled
+def sweep(
+    model: Model, terms: PriorTerms, log_prior: Array, psi: Array, state: State, slots: Array,
+    nodes: Array, labels: Array, order: Array, power: float, chances: Array,
+) -> Array:  # fmt: skip
+    """Update the targets in `order`, for each particle, under prior x density^power.
+
+    `labels` (particles, targets) changes in place. A particle's correlations are psi[slot], as
+    (classes or 1, targets, targets), or (classes or 1, 1, 1) for rho. Returns the log densities.
+    """
+    n_classes = len(model.dof)
+    densities, odds = np.zeros(len(labels)), np.empty(n_classes)
+    for particle in range(len(labels)):
+        own, matrices, node = labels[particle], psi[slots[particle]], nodes[particle]
+        for c in range(n_classes):
+            densities[particle] -= _rebuild(model, matrices, state, node, own, c)
+        for step, i in enumerate(order):
+            for c in range(n_classes):
+                odds[c] = log_prior[i, c] + power * agreement(terms, own, i, c)
+            _update(model, matrices, state, node, own, i, power, chances[particle, step], odds)
+        for c in range(n_classes):
+            densities[particle] += state.tally[0, c, DENSITY]
+        densities[particle] += total_agreement(terms, own)
+    return densities
+
+
+class ConjugateUpdates(Updates):
+    """For the closed form."""
+
+    def __init__(self, model: Model, psi: SubjectPsi, terms: PriorTerms) -> None:
+        self.model, self.psi, self.terms = model, psi, terms
+        self.state = State.empty(self.model, spatial=self.psi.spatial)
+        (n, p), k = self.model.rows.shape, len(self.model.dof)
+        self.label_proposal, self.outlier_proposal, self.places = (
+            np.zeros((n, k)),
+            np.empty(0),
+            self.model.rows,
+        )
+        self.nanoseconds = n * ((k + 4) * (55 + p**2 / 2) + self.psi.spatial * n**2 / 8)
+
+    def sweep(
+        self, labels: Array, outliers: Array, nodes: Array, order: Array, log_base: Array,
+        power: float, rng: np.random.Generator,
+    ) -> Array:  # fmt: skip
+        densities = np.empty(len(nodes))
+        for own, psi, slots in self.psi.in_runs(nodes):
+            part, chances = labels[own], rng.random((len(own), len(order)))
+            given = self.model, self.terms, log_base, psi, self.state, slots, nodes[own]
+            densities[own] = sweep(*given, part, order, power, chances)
+            labels[own] = part
+        return densities

@@ -1,0 +1,209 @@
+"""Particles of one subject's configurations: their moves, and their tempering to the posterior."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from ...data.arrays import Array, log_sum_exp, stop_if_abandoned
+from ...models.priors import Values
+from ..configurations import Query
+from .updates import Updates
+
+KEPT_SHARE = 0.9  # of the effective particles, at each step
+
+
+@dataclass
+class Particles:
+    labels: Array  # (particles, targets)
+    nodes: Array  # (particles,): each has its own value of the kernel's parameters
+    outliers: Array  # (particles, targets or 0): under heavy tails
+    log_density: Array
+    log_function: Array  # the part of the label prior that is no product over targets
+
+    @staticmethod
+    def joined(parts: "list[Particles]") -> "Particles":
+        return Particles(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
+
+    def take(self, which: Array) -> "Particles":
+        return Particles(*(values[which] for values in vars(self).values()))
+
+    def accept(self, proposed: "Particles", where: Array) -> None:
+        for name, values in vars(self).items():
+            values[where] = getattr(proposed, name)[where]
+
+
+class Product(NamedTuple):
+    """A distribution under which the labels and the node are all independent."""
+
+    of_labels: Array  # log probabilities: (targets, classes)
+    of_nodes: Array
+
+    def log_probability(self, particles: Particles) -> Array:
+        each = self.of_labels[np.arange(len(self.of_labels)), particles.labels]
+        return np.asarray(each.sum(1) + self.of_nodes[particles.nodes])
+
+    def toward(self, other: "Product", share: float) -> "Product":
+        if share == 1 or self is other:
+            return other
+        return Product(*((1 - share) * a + share * b for a, b in zip(self, other, strict=True)))
+
+
+class Moves:
+    """Moves under base x density^power x any prior function. The posterior has base `prior`."""
+
+    def __init__(self, updates: Updates, query: Query, rows: Array) -> None:
+        self.updates, self.label_prior = updates, query.prior
+        self.rng, self.coords = np.random.default_rng(query.seed), query.targets.coords[rows]
+        self.n_nodes = len(updates.psi.log_weights)
+        factors = query.prior.of_targets(rows) + self.updates.label_proposal
+        totals = log_sum_exp(factors)
+        self.prior = Product(factors - totals[:, None], updates.psi.log_weights)
+        self.log_total = float(totals.sum())  # what the evidence loses by normalising that
+        self.n, self.n_classes = factors.shape
+        self.neighbours = _nearest_nodes(updates.psi.values, updates.psi.log_weights)
+
+    def draw(self, source: Product, count: int) -> Particles:
+        noise = self.rng.gumbel(size=(count, self.n, self.n_classes))
+        nodes = self.rng.choice(self.n_nodes, count, p=np.exp(source.of_nodes))
+        return self.at((source.of_labels + noise).argmax(-1).astype(np.int8), nodes)
+
+    def at(self, labels: Array, nodes: Array, outliers: Array | None = None) -> Particles:
+        if outliers is None:
+            outlier_proposal = self.updates.outlier_proposal
+            outliers = self.rng.random((len(nodes), len(outlier_proposal))) < outlier_proposal
+        return self._swept(labels, nodes, outliers, np.arange(0), self.prior, 1.0)
+
+    def sweep(self, particles: Particles, base: Product, power: float, times: int = 1) -> None:
+        """Updates of single targets, then one step of the kernel's parameters."""
+        order = np.concatenate([self.rng.permutation(self.n) for _ in range(times)])
+        # The updates know nothing of a prior function, so they are proposals, and kept short.
+        pieces = 1 if self.label_prior.function is None else min(4 * times, len(order))
+        for piece in np.array_split(order, pieces):
+            now = particles.labels, particles.nodes, particles.outliers
+            self._metropolis(particles, self._swept(*now, piece, base, power), 0.0)
+        if self.n_nodes > 1:
+            here, near = particles.nodes, self.neighbours
+            there = near[here, self.rng.integers(near.shape[1], size=len(here))]
+            there = np.where((near[there] == here[:, None]).any(1), there, here)  # for symmetry
+            self._propose(
+                particles, self.at(particles.labels, there, particles.outliers), base, power
+            )
+
+    def exchange_classes(self, particles: Particles, base: Product, power: float) -> None:
+        """Two clusters of targets trade classes, which no single target would dare."""
+        labels, shape = particles.labels, (len(particles.nodes), 1)
+        first = self.rng.integers(self.n_classes, size=shape)
+        second = (first + self.rng.integers(1, self.n_classes, size=shape)) % self.n_classes
+        traded = np.where(labels == first, second, np.where(labels == second, first, labels))
+        # Known labels stay, so that a trade remains possible beside them.
+        traded = np.where((base.of_labels > -np.inf).sum(1) > 1, traded, labels).astype(np.int8)
+        self._propose(particles, self.at(traded, particles.nodes, particles.outliers), base, power)
+
+    def _propose(self, now: Particles, proposed: Particles, base: Product, power: float) -> None:
+        with np.errstate(invalid="ignore"):  # between two impossible states, NaN rejects
+            ratio = power * (proposed.log_density - now.log_density)
+            ratio += base.log_probability(proposed) - base.log_probability(now)
+        self._metropolis(now, proposed, ratio)
+
+    def _metropolis(self, now: Particles, proposed: Particles, ratio: Array | float) -> None:
+        stuck = now.log_function == -np.inf
+        ratio = ratio + proposed.log_function - np.where(stuck, 0, now.log_function)
+        now.accept(proposed, stuck | (-self.rng.exponential(size=len(now.nodes)) <= ratio))
+
+    def _swept(
+        self,
+        labels: Array,
+        nodes: Array,
+        outliers: Array,
+        order: Array,
+        base: Product,
+        power: float,
+    ) -> Particles:
+        stop_if_abandoned()
+        labels, outliers, log_base = (
+            labels.copy(),
+            outliers.copy(),
+            np.ascontiguousarray(base.of_labels),
+        )
+        densities = self.updates.sweep(
+            labels, outliers, nodes, order, log_base, float(power), self.rng
+        )
+        densities[np.isnan(densities)] = -np.inf
+        weights = self.label_prior.of_function(labels)
+        return Particles(labels, nodes.copy(), outliers, densities, weights)
+
+
+def _nearest_nodes(values: Values, log_weights: Array) -> Array:
+    """For each node, those within about one posterior standard deviation."""
+    weights, n_nodes = np.exp(log_weights), len(log_weights)
+    if not values:
+        return np.broadcast_to(np.arange(n_nodes), (n_nodes, n_nodes))
+    x = np.log(np.column_stack([value.reshape(n_nodes, -1) for value in values.values()]) + 1e-300)
+    x = x / np.sqrt(weights @ (x - weights @ x) ** 2 + 1e-300)
+    count = min(25 if x.shape[1] == 1 else 120, n_nodes)
+    return np.asarray(KDTree(x).query(x, count)[1]).reshape(n_nodes, count)
+
+
+class NoSupportError(Exception):
+    """Not one particle had a positive probability."""
+
+
+def temper(moves: Moves, start: Product, islands: int, size: int) -> tuple[Particles, Array]:
+    """Particles of the posterior, island by island, and each island's log evidence.
+
+    They are drawn from `start`, and the posterior is switched on gradually, with resampling and
+    moves at each step. Islands never mix, so that their estimates are independent.
+    """
+
+    def log_ratios_of(particles: Particles) -> Array:
+        ratio = moves.prior.log_probability(particles) - start.log_probability(particles)
+        return np.asarray(particles.log_density + ratio).reshape(islands, size)
+
+    particles, power = moves.draw(start, islands * size), 0.0
+    possible = np.where(particles.log_density > -np.inf, particles.log_function, -np.inf)
+    particles, log_evidence = _resample(particles, possible.reshape(islands, size), moves.rng)
+    while power < 1:
+        step = _longest_step(log_ratios := log_ratios_of(particles), 1 - power)
+        particles, increment = _resample(particles, step * log_ratios, moves.rng)
+        power, log_evidence = (1.0 if step == 1 - power else power + step), log_evidence + increment
+        moves.sweep(particles, start.toward(moves.prior, power), power)
+        if start is moves.prior:
+            moves.exchange_classes(particles, start, power)
+    return particles, log_evidence
+
+
+def systematic(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` flat positions from each row of weights, as evenly as chance allows."""
+    edges = weights.cumsum(1)
+    steps = np.floor(count * (edges / edges[:, -1:]) + rng.random((len(edges), 1)))
+    return np.repeat(np.arange(weights.size), np.diff(steps, prepend=0).astype(int).ravel())
+
+
+def _longest_step(log_ratios: Array, remaining: float) -> float:
+    """That keeps enough effective particles: on a coarse grid of logarithms, then on a fine one."""
+    log_ratios, top = log_ratios - log_ratios.max(1, keepdims=True), np.log(remaining)
+    for spacing in (4.0, 0.2):
+        log_steps = top - spacing * np.arange(21)
+        weights = np.exp(np.exp(log_steps)[:, None, None] * log_ratios)
+        shares = (weights.sum(2) ** 2 / (weights * weights).sum(2)).sum(1) / log_ratios.size
+        first = int(np.r_[shares[:-1] >= KEPT_SHARE, True].argmax())
+        if first == 0:
+            return remaining
+        top = log_steps[first - 1]
+    return float(np.exp(log_steps[first]))
+
+
+def _resample(
+    particles: Particles, log_weights: Array, rng: np.random.Generator
+) -> tuple[Particles, Array]:
+    """Within each island; also returns the log of each island's mean weight."""
+    islands, size = log_weights.shape
+    log_total = log_sum_exp(log_weights)
+    if (dead := log_total == -np.inf).all():
+        raise NoSupportError
+    # An island with no possible particle copies another, and keeps its weight of zero.
+    source = np.where(dead, log_total.argmax(), np.arange(islands))
+    chosen = systematic(np.exp(log_weights[source] - log_total[source, None]), size, rng)
+    return particles.take(source[chosen // size] * size + chosen % size), log_total - np.log(size)

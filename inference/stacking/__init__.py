@@ -1,1 +1,0 @@
-"""The variants that `AutoClassifier` weighs, and their mixture."""
