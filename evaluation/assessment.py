@@ -13,11 +13,17 @@ from ..data.columns import Index, Series, class_number
 from ..data.errors import InputError, listing
 from ..inference.decisions import Loss, positive_number
 from ..inference.prediction import JointPrediction
-from .predicted import Predicted
-from .scoreboard import EQUAL_COSTS, Scoreboard
-from .verdict import verdict
+from .scores import EQUAL_COSTS, Scoreboard, direction
 
 PAPER_ALPHAS = (0.2, 0.5, 0.8)
+
+
+SCORE_NAMES = {"error_rate": "error rate", "auc": "AUC", "brier": "Brier", "log_loss": "log loss"}
+PHRASES = {
+    "worse": "loses to {}",
+    "behind": "is behind {}, within the uncertainty",
+    "better": "beats {}",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +35,38 @@ class Truth:
     labels: Array
     subjects: Array
     units: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Predicted:
+    """One classifier's answers for those rows, perhaps gathered from several folds."""
+
+    probabilities: Array
+    joints: Sequence[JointPrediction] = ()  # none if targets were taken one at a time
+    order: Array | None = None  # from the joints' rows, end to end, to those scored
+
+    @staticmethod
+    def of(joints: Sequence[JointPrediction], order: Array | None = None) -> "Predicted":
+        return Predicted(_gathered(joints, order, lambda j: j.probabilities), joints, order)
+
+    @property
+    def most_probable(self) -> Array:
+        """Each target's class in its subject's most probable configuration."""
+        if not self.joints:
+            return np.asarray(self.probabilities.argmax(1))
+        return _gathered(
+            self.joints, self.order, lambda j: j.classes.get_indexer(pd.Index(j.most_probable()))
+        )
+
+    def any_positive(self, c: int, subjects: Array) -> Array:
+        """For each target, the probability that its subject has a target of class `c`."""
+        if self.joints:
+            return _gathered(
+                self.joints, self.order, lambda j: j.subjects.map(j.any_positive(j.classes[c]))
+            )
+        with np.errstate(divide="ignore"):
+            log_none = np.bincount(subjects, np.log1p(-np.minimum(self.probabilities[:, c], 1)))
+        return np.asarray(-np.expm1(log_none)[subjects])
 
 
 class Costs(NamedTuple):
@@ -157,8 +195,43 @@ class Assessment:
         if not self.baselines:
             return ""
         fair = [baseline in self.against[model] for baseline, model, *_ in self.differences.index]
-        return verdict(self.differences[fair])
+        return _in_words(self.differences[fair])
 
     @property
     def _everyone(self) -> dict[str, Predicted]:
         return {**self.models, **self.baselines}
+
+
+def _in_words(differences: pd.DataFrame) -> str:
+    """A line for each model, losses first, from `Scoreboard.differences`."""
+    rows = differences.reset_index()
+    rows = rows[(rows["rule"] == EQUAL_COSTS) & rows["score"].isin(SCORE_NAMES)]
+    behind = (rows["outcome"] == "unclear") & (rows["estimate"] * direction(rows["score"]) < 0)
+    rows = rows.assign(outcome=np.where(behind, "behind", rows["outcome"]))
+    lines = []
+    for model, own in rows.groupby("model", sort=False):
+        said = [
+            phrase.format(_listed(found))
+            for outcome, phrase in PHRASES.items()
+            if len(found := own[own["outcome"] == outcome])
+        ]
+        if not own["outcome"].isin(["better", "worse"]).any():
+            said.insert(0, "differs clearly from no baseline")
+        lines.append(f"{model} {'. It '.join(said)}.")
+    return "\n".join(lines)
+
+
+def _listed(rows: pd.DataFrame) -> str:
+    """`LDA, QDA (AUC, log loss); BDA (AUC)`"""
+    by_scores: dict[str, list[str]] = {}
+    for baseline, own in rows.groupby("baseline", sort=False):
+        scores = ", ".join(own["score"].map(SCORE_NAMES))
+        by_scores.setdefault(scores, []).append(str(baseline))
+    return "; ".join(f"{', '.join(names)} ({scores})" for scores, names in by_scores.items())
+
+
+def _gathered(
+    joints: Sequence[JointPrediction], order: Array | None, ask: Callable[[JointPrediction], object]
+) -> Array:
+    answers = np.concatenate([np.asarray(ask(joint)) for joint in joints])
+    return answers if order is None else answers[order]

@@ -15,6 +15,7 @@ from ..data.arrays import Array, batches_by_size, chunks, log_sum_exp
 from ..data.checks import COLLINEAR_BELOW
 from ..data.cohort import Cohort
 from ..data.errors import InputError
+from .folds import in_each_fold
 
 SubjectFolds: TypeAlias = Sequence[Array] | None
 
@@ -50,15 +51,22 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
     model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
     # The features' unit sets the penalty, whose own option changes name between releases.
     unit = np.sqrt(max(ridge, 1e-6))
-    probabilities = np.full((len(fold_of_row), cohort.n_classes), np.nan)
-    for fold in range(fold_of_row.max() + 1):
-        out = fold_of_row == fold
-        _require_every_class(np.bincount(cohort.labels[~out], minlength=cohort.n_classes))
-        features = StandardScaler().fit(cohort.features[~out]).transform(cohort.features) / unit
+    rows = [np.flatnonzero(fold_of_row == fold) for fold in range(fold_of_row.max() + 1)]
+
+    def predict(fold: int) -> Array:
+        kept = fold_of_row != fold
+        _require_every_class(np.bincount(cohort.labels[kept], minlength=cohort.n_classes))
+        features = StandardScaler().fit(cohort.features[kept]).transform(cohort.features) / unit
         with warnings.catch_warnings():  # separable classes have no estimate to converge to
             warnings.filterwarnings("ignore", module=SOLVER, category=ConvergenceWarning)
-            model.fit(features[~out], cohort.labels[~out])
-        probabilities[out] = model.predict_proba(features[out])
+            model.fit(features[kept], cohort.labels[kept])
+        return np.asarray(model.predict_proba(features[~kept]))
+
+    held_out = [np.unique(cohort.subjects[own]) for own in rows]
+    probabilities = np.full((len(fold_of_row), cohort.n_classes), np.nan)
+    probabilities[np.concatenate(rows)] = np.vstack(
+        in_each_fold(predict, held_out, cohort.subject_ids, 1)
+    )
     return probabilities
 
 
@@ -72,7 +80,7 @@ def fold_numbers(cohort: Cohort, folds: SubjectFolds) -> Array:
 
 
 def _discriminant(cohort: Cohort, folds: SubjectFolds, *, pooled: bool) -> Array:
-    # Medians, because a wild value would drag a mean away from the fold that leaves it out.
+    # Medians, because an outlier would drag a mean away from the fold that leaves it out.
     classes = range(cohort.n_classes)
     centres = np.array([np.median(cohort.features[cohort.labels == c], axis=0) for c in classes])
     scores = np.full((len(cohort.labels), cohort.n_classes), np.nan)

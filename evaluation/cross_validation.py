@@ -14,12 +14,11 @@ from ..data.columns import PerRow
 from ..data.errors import InputError, listing, progress, warn
 from ..estimators.specification import METHODS
 from ..models.kernels import Kernel
-from .assessment import Assessment, Costs
+from .assessment import Assessment, Costs, Predicted
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
-from .contenders import Candidate, variants
+from .candidates import Candidate, variants
 from .folds import Folds, Units
-from .predicted import Predicted
-from .trial import Baseline, Trial
+from .held_out import Baseline, Trial
 
 BASELINES = ("BDA", "LDA", "QDA", "logistic")
 BY_TARGET: dict[str, Baseline] = {
@@ -84,54 +83,54 @@ def cross_validate(
     n_jobs, seed
         Workers for refitted folds, and the seed of the intervals.
     """
-    candidates = variants(model, kernels, methods)
+    tried = variants(model, kernels, methods)
     if unknown := [name for name in baselines if name not in ("BDA", *BY_TARGET)]:
         raise InputError(
             f"There is no baseline {listing(unknown)}. They are {listing(['BDA', *BY_TARGET])}."
         )
-    X, labels, given = next(iter(candidates.values()))[0].labelled_rows(X, y, groups)
-    contenders = {}
-    for name, (steps, method) in candidates.items():
+    X, labels, given = next(iter(tried.values()))[0].labelled_rows(X, y, groups)
+    candidates = {}
+    for name, (steps, method) in tried.items():
         if screen is not None or pca is not None:
             steps = steps.reduced(X, labels, screen=screen, pca=pca)
-        contenders[name] = Candidate.of(steps, X, labels, method)
-    first = _first_of_alike(contenders, len(X))
+        candidates[name] = Candidate.of(steps, X, labels, method)
+    first = _first_of_alike(candidates, len(X))
     costs = Costs.read(first.cohort.classes, positive, alpha)
     units = Units.of(first.cohort, given)
     if isinstance(cv, str) and cv == "auto":
-        cv = _affordable_folds(list(contenders.values()), units)
+        cv = _affordable_folds(list(candidates.values()), units)
     if (
         cv is None
         and units.size > MOST_REFITS
-        and any(c.method is None for c in contenders.values())
+        and any(c.method is None for c in candidates.values())
     ):
         warn(f"Leaving out each {units.name} takes {units.size} fits. cv=5 takes five.")
     first.cohort.tell_missing(
         "The models integrate them out; LDA, QDA and logistic regression get each feature's mean."
     )
     # Once for each choice of columns. A `Reduce` has named those of the table itself.
-    direct = {c.cohort.encoding: c.cohort for c in contenders.values() if c.steps.front is None}
+    direct = {c.cohort.encoding: c.cohort for c in candidates.values() if c.steps.front is None}
     for columns, cohort in direct.items():
         tell_outlying_cells(cohort.features, cohort.labels, columns, cohort.index)
     trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
-    predicted = _predicted(trial, contenders, skip_failures=skip_failures)
-    contenders = {name: contenders[name] for name in predicted}
+    predicted = _predicted(trial, candidates, skip_failures=skip_failures)
+    candidates = {name: candidates[name] for name in predicted}
     wanted = [name for name in baselines if name not in predicted]
-    suffixes = _suffixes(contenders)
+    suffixes = _suffixes(candidates)
     peers: dict[str, Candidate] = {}
     for name, suffix in suffixes.items():
-        peers.setdefault(suffix, contenders[name])
-    facts = _facts(trial, contenders, peers, wanted)
+        peers.setdefault(suffix, candidates[name])
+    facts = _facts(trial, candidates, peers, wanted)
     later = partial(_baselines, trial, peers, wanted)
     against = {name: [each + suffix for each in wanted] for name, suffix in suffixes.items()}
     return Assessment(trial.truth, predicted, costs, facts, later, seed, against)
 
 
 def _predicted(
-    trial: Trial, contenders: Mapping[str, Candidate], *, skip_failures: bool
+    trial: Trial, candidates: Mapping[str, Candidate], *, skip_failures: bool
 ) -> dict[str, Predicted]:
     predicted, failures = {}, {}
-    for name, each in progress(contenders.items(), "Models"):
+    for name, each in progress(candidates.items(), "Models"):
         try:
             predicted[name] = trial.predict(each)
         except InputError as error:
@@ -145,18 +144,18 @@ def _predicted(
     return predicted
 
 
-def _suffixes(contenders: Mapping[str, Candidate]) -> dict[str, str]:
+def _suffixes(candidates: Mapping[str, Candidate]) -> dict[str, str]:
     """For each model, what follows the names of the baselines that have its features."""
     suffixes: dict[str, str] = {}
-    for name, each in contenders.items():
-        alike = (suffixes[other] for other in suffixes if each.has_features_of(contenders[other]))
+    for name, each in candidates.items():
+        alike = (suffixes[other] for other in suffixes if each.has_features_of(candidates[other]))
         suffixes[name] = next(alike, f" [{name}]" if suffixes else "")
     return suffixes
 
 
-def _first_of_alike(contenders: Mapping[str, Candidate], n_rows: int) -> Candidate:
-    first = next(iter(contenders.values()))
-    for name, each in contenders.items():
+def _first_of_alike(candidates: Mapping[str, Candidate], n_rows: int) -> Candidate:
+    first = next(iter(candidates.values()))
+    for name, each in candidates.items():
         cohort = each.cohort
         if len(cohort.index) != n_rows or not np.array_equal(cohort.blocks, first.cohort.blocks):
             raise InputError(
@@ -166,16 +165,16 @@ def _first_of_alike(contenders: Mapping[str, Candidate], n_rows: int) -> Candida
     return first
 
 
-def _affordable_folds(contenders: Sequence[Candidate], units: Units) -> int | None:
-    if any(each.refits and each.method in ("nuts", None) for each in contenders):
+def _affordable_folds(candidates: Sequence[Candidate], units: Units) -> int | None:
+    if any(each.refits and each.method in ("nuts", None) for each in candidates):
         return min(SAMPLED_FOLDS, units.size)
-    refits = units.name != "subject" or any(each.refits for each in contenders)
+    refits = units.name != "subject" or any(each.refits for each in candidates)
     return REFITTED_FOLDS if refits and units.size > MOST_REFITS else None
 
 
 def _facts(
     trial: Trial,
-    contenders: Mapping[str, Candidate],
+    candidates: Mapping[str, Candidate],
     peers: Mapping[str, Candidate],
     baselines: Sequence[str],
 ) -> dict[str, str]:
@@ -183,7 +182,7 @@ def _facts(
     merged = trial.takes_all_folds_at_once(peers[""]) and len(trial.folds) > MOST_LOGISTIC_FOLDS
     if merged and {"logistic", "glm"} & set(baselines):
         folds += f" (logistic regression: {MERGED_FOLDS} folds)"
-    methods = dict.fromkeys(METHODS[c.method].title for c in contenders.values() if c.method)
+    methods = dict.fromkeys(METHODS[c.method].title for c in candidates.values() if c.method)
     facts = {}
     for suffix, like in peers.items():
         features = ", ".join(like.cohort.encoding.titles)
@@ -191,7 +190,7 @@ def _facts(
             features = f"made anew in each fold; all rows together would give {features}"
         facts[f"Features{suffix}"] = features
     method = " and ".join(methods)
-    if method and (others := [name for name, each in contenders.items() if each.method is None]):
+    if method and (others := [name for name, each in candidates.items() if each.method is None]):
         method += f" (not for {', '.join(others)})"
     return facts | {"Held out": folds, "Method": method}
 

@@ -12,11 +12,9 @@ from ..data.columns import PerRow, class_number, is_blank, number_classes, per_r
 from ..data.encoding import Encoding
 from ..data.errors import InputError
 from ..estimators.classifiers import Estimator
-from .assessment import Assessment, Costs, Truth
-from .contenders import Steps, name_of
+from .assessment import Assessment, Costs, Predicted, Truth
+from .candidates import Steps, labelled_rows, name_of, predict_every_row
 from .folds import Units
-from .labelled import labelled_rows
-from .predicted import Predicted, predict_every_row
 
 
 def score_model(

@@ -1,13 +1,20 @@
-"""Held-out joint predictions for every subject of a cohort."""
+"""Held-out predictions of models and of baselines: by subtraction where it can, else by refits."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
+from sklearn.base import clone
 
 from ..data.arrays import Array
+from ..data.checks import check_classes
 from ..data.cohort import Cohort
+from ..data.columns import Series
 from ..data.errors import InputError
+from ..estimators.classifiers import as_seed
 from ..estimators.specification import Specification, fit
 from ..extensions.far_targets import FarTest
 from ..extensions.missing import WithMissingValues
@@ -16,10 +23,100 @@ from ..inference.draws import Sampling
 from ..inference.label_prior import LabelPrior
 from ..inference.leave_one_out import FoldSums, plan_held_out
 from ..inference.prediction import JointPrediction
-from .folds import in_each_fold
+from .assessment import Predicted, Truth
+from .baselines import SubjectFolds
+from .candidates import Candidate, Steps, predict_every_row
+from .folds import Folds, in_each_fold
+
+Result = TypeVar("Result")
+Baseline = Callable[[Cohort, SubjectFolds], Array]
+
+
+Labelled = tuple[pd.DataFrame, Series]
+
 
 # A fold is refitted if the whole cohort's nodes resolve its posterior worse than this.
 LARGEST_ERROR = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One table and its folds."""
+
+    X: pd.DataFrame
+    y: Series
+    cohort: Cohort  # for its subjects and labels
+    folds: Folds
+    n_jobs: int | None
+
+    @property
+    def truth(self) -> Truth:
+        cohort, subjects = self.cohort, self.cohort.subjects
+        rows: Array | slice = slice(None)
+        if self.folds.training is not None:
+            rows, splits = (part[self._order] for part in self._held_out)
+            subjects = pd.factorize(splits * cohort.n_subjects + subjects[rows])[0]
+        units = pd.factorize(self.folds.units.of_subject[cohort.subjects[rows]])[0]
+        return Truth(cohort.index[rows], cohort.classes, cohort.labels[rows], subjects, units)
+
+    def predict(self, candidate: Candidate) -> Predicted:
+        steps, method = candidate.steps, candidate.method
+        if candidate.is_plain and self.folds.training is None:
+            model = steps.model
+            assert method is not None
+            joint = predict_held_out(
+                candidate.cohort,
+                model.specification(),
+                method,
+                self.folds.held_out,
+                sampling=Sampling(model.draws, model.tune, model.chains, model.target_accept),
+                seed=as_seed(model.random_state),
+                n_jobs=self.n_jobs,
+            )
+            return Predicted.of([joint])
+        steps = steps if method is None else steps.setting(method=method)
+        return Predicted.of(self._in_each_fold(_joint, steps), self._order)
+
+    def predict_baseline(self, baseline: Baseline, like: Candidate) -> Predicted:
+        """On the features that `like` has in each fold."""
+        if self.takes_all_folds_at_once(like):
+            return Predicted(baseline(_filled(like.cohort), self.folds.held_out))
+        return Predicted(
+            np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
+        )
+
+    def takes_all_folds_at_once(self, like: Candidate) -> bool:
+        """Whether a baseline meets the same features, and all other subjects, in every fold."""
+        return like.steps.front is None and self.folds.training is None
+
+    def _rows(self, subjects: Array) -> Array:
+        return np.flatnonzero(np.isin(self.cohort.subjects, subjects))
+
+    @cached_property
+    def _held_out(self) -> tuple[Array, Array]:
+        """The held-out rows of all folds, end to end, and the fold of each."""
+        parts = [self._rows(self.folds[number][1]) for number in range(len(self.folds))]
+        return np.concatenate(parts), np.repeat(range(len(parts)), list(map(len, parts)))
+
+    @cached_property
+    def _order(self) -> Array:
+        return np.argsort(self._held_out[0], kind="stable")
+
+    def _in_each_fold(self, task: Callable[..., Result], *arguments: Any) -> list[Result]:
+        held_out = [self.folds[number][1] for number in range(len(self.folds))]
+        run = partial(self._run, task, arguments)
+        return in_each_fold(run, held_out, self.cohort.subject_ids, self.n_jobs)
+
+    def _run(self, task: Callable[..., Result], arguments: tuple[Any, ...], number: int) -> Result:
+        (training, held_out), (steps, *others) = self.folds[number], arguments
+        (train, y_train), (test, y_test) = (
+            (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
+        )
+        check_classes(self.cohort.take_subjects(training), shrunk=True)  # a model may ask for more
+        if steps.front is not None:
+            front = clone(steps.front)
+            train, test = front.fit_transform(train, y_train), front.transform(test)
+        return task(steps, (train, y_train), (test, y_test), *others)
 
 
 def predict_held_out(
@@ -86,3 +183,18 @@ def _refit(
     rng = np.random.default_rng([seed, int(min(held_out[number]))])
     training = cohort.without_subjects(held_out[number])
     return WithMissingValues(fit(training, specification, method, sampling, rng).posterior)
+
+
+def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
+    return predict_every_row(clone(steps.model).fit(*train), test[0])
+
+
+def _filled(cohort: Cohort) -> Cohort:
+    """The baselines need whole rows. The means that fill them know nothing of the labels."""
+    return cohort.filled(np.nanmean(cohort.features, 0))
+
+
+def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
+    X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
+    cohort, first = steps.independent.cohort(X, y, every_row=True), len(train[0])
+    return baseline(_filled(cohort), [np.unique(cohort.subjects[first:])])[first:]

@@ -16,7 +16,7 @@ from ..data.errors import InputError, listing
 from ..estimators.classifiers import JointClassifier
 from ..models.kernels import SCALE_SPREAD, Kernel, Parameter, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
-from .contenders import Steps, choose_method
+from .candidates import Steps, choose_method
 from .cross_validation import cross_validate
 
 MOST_FOR_ALL_SUBSETS = 6

@@ -1,4 +1,4 @@
-"""A joint prediction as the flat tables that the command line writes."""
+"""Predictions and assessments as the flat tables that the command line writes."""
 
 from typing import Any
 
@@ -6,6 +6,8 @@ import pandas as pd
 
 from cotarget.data.columns import Series
 from cotarget.data.errors import listing, warn
+from cotarget.evaluation.assessment import Assessment
+from cotarget.evaluation.scores import Scoreboard
 from cotarget.inference.prediction import JointPrediction
 
 
@@ -66,6 +68,40 @@ def ranked(joint: JointPrediction, top: int, level: float | None) -> pd.DataFram
     of_subject = table.groupby("subject", sort=False)["probability"]
     table.insert(1, "rank", of_subject.cumcount() + 1)
     return table.assign(labels=table["labels"].map(_joined), cumulative=of_subject.cumsum())
+
+
+def held_out_rows(result: Assessment, rows: pd.DataFrame) -> pd.DataFrame:
+    """As `cotarget predict` writes them; the columns of any further model carry its name.
+
+    The decision is at equal costs, unless exactly one alpha was asked for.
+    """
+    parts: list[pd.DataFrame] = []
+    for name, predicted in result.models.items():
+        decided = list(result.costs.decide(predicted.probabilities).values())
+        decision = result.truth.classes[decided[-1 if len(result.costs.alphas) == 1 else 0]]
+        part = result.probabilities_of(name).add_prefix("p_").assign(decision=decision)
+        parts.append(part.add_suffix(f" [{name}]" if parts else ""))
+    return beside(rows.loc[result.truth.index], pd.concat(parts, axis=1))
+
+
+def all_scores(result: Assessment) -> pd.DataFrame:
+    """A row with a `baseline` is the difference from it."""
+    parts = []
+    for level, board in _levels(result).items():
+        tables = [board.intervals, board.differences] if result.baselines else [board.intervals]
+        parts += [table.reset_index().assign(level=level) for table in tables]
+    first = ["level", "model", "baseline", "rule", "score"]
+    return pd.concat(parts).reindex(columns=[*first, "estimate", "lower", "upper", "outcome"])
+
+
+def all_calibration(result: Assessment) -> pd.DataFrame:
+    by_level = {level: board.calibration for level, board in _levels(result).items()}
+    return pd.concat(by_level, names=["level"]).reset_index()
+
+
+def _levels(result: Assessment) -> dict[str, Scoreboard]:
+    levels = {"targets": result.targets}
+    return levels if result.costs.positive is None else levels | {"subjects": result.subjects}
 
 
 def _joined(labels: tuple[object, ...]) -> str:

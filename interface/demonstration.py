@@ -3,17 +3,19 @@
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from cotarget.data.errors import held_warnings, progress, warn
 from cotarget.data.examples import example_table
 from cotarget.data.files.writing import write_table
 from cotarget.estimators.classifiers import JointClassifier
+from cotarget.evaluation.assessment import Assessment
+from cotarget.evaluation.cross_validation import cross_validate
 
 from .reporting.page import report
-from .text import describe_parameters, paragraph
+from .tables import parameters
+from .text import paragraph, table_text
 
 FOLDS = 5
 ALPHA = 0.8
@@ -51,8 +53,12 @@ EXAMPLES = [
 def demonstrate(example: Example, out: Path | None) -> str:
     table = example_table(example.name)
     model = JointClassifier(log=example.log, random_state=0).fit(table, "label")
-    results = held_out(table, example)
-    scores = pd.DataFrame({name: score(results, name, example.positive) for name in MODELS})
+    models = {
+        name: JointClassifier(log=example.log, kernel=kernel) for name, kernel in MODELS.items()
+    }
+    costs: dict[str, Any] = {"positive": example.positive, "alpha": ALPHA}
+    result = cross_validate(models, table, "label", FOLDS, baselines=(), **costs)
+    results = held_out(result, table, example.positive)
     if out is not None:
         write_table(table, out / f"{example.name}.csv")
         write_table(results, out / f"{example.name}_held_out.csv")
@@ -62,9 +68,9 @@ def demonstrate(example: Example, out: Path | None) -> str:
     size = f"{len(table)} targets in {table['subject'].nunique()} patients."
     sections = [
         f"{title}\n{paragraph(f'{size} {example.caveat}')}",
-        f"Correlation between targets of one class:\n{describe_parameters(model.summary_)}",
+        f"Correlation between targets of one class:\n{table_text(parameters(model.summary_))}",
         describe_patients(results, example.positive),
-        describe_scores(scores),
+        describe_scores(scores_of(result)),
     ]
     return "\n\n".join(sections)
 
@@ -110,36 +116,26 @@ def describe_scores(scores: pd.DataFrame) -> str:
     return (
         f"All patients, each held out once in {FOLDS} folds. At alpha {ALPHA} a miss costs "
         f"{ALPHA / (1 - ALPHA):.0f} false alarms.\n"
-        f"{scores.to_string(float_format='{:.3f}'.format)}\n\n"
+        f"{table_text(scores)}\n\n"
         f"On this table the joint model errs {verdict} the same model without correlation."
     )
 
 
-def held_out(table: pd.DataFrame, example: Example) -> pd.DataFrame:
-    folds = pd.factorize(table["subject"])[0] % FOLDS
-    parts: list[pd.DataFrame] = []
-    for fold in progress(range(FOLDS), example.title):
-        train, test = table[folds != fold], table[folds == fold]
-        part = test[["subject", "label"]].copy()
-        for name, kernel in MODELS.items():
-            model = JointClassifier(log=example.log, kernel=kernel, random_state=fold)
-            with held_warnings(in_fold=True) as said:
-                joint = model.fit(train, "label").predict_joint(test)
-            for message in said:
-                warn(message)
-            part[f"p_{name}"] = joint.probabilities[example.positive]
-            part[name] = joint.decide()
-            part[f"{name}_at_alpha"] = joint.decide(ALPHA, example.positive)
-        parts.append(part)
-    return pd.concat(parts).sort_index()
+def held_out(result: Assessment, table: pd.DataFrame, positive: str) -> pd.DataFrame:
+    rows = table[["subject", "label"]].copy()
+    for name in MODELS:
+        (joint,) = result.models[name].joints
+        rows[f"p_{name}"], rows[name] = joint.probabilities[positive], joint.decide()
+        rows[f"{name}_at_alpha"] = joint.decide(ALPHA, positive)
+    return rows
 
 
-def score(results: pd.DataFrame, name: str, positive: str) -> dict[str, float]:
-    truth, p = results["label"] == positive, results[f"p_{name}"]
-    called = results[f"{name}_at_alpha"] == positive
-    return {
-        "error rate": (results[name] != results["label"]).mean(),
-        "log loss": -np.log(p.where(truth, 1 - p).clip(lower=1e-6)).mean(),
-        f"true positive rate at alpha {ALPHA}": called[truth].mean(),
-        f"false positive rate at alpha {ALPHA}": called[~truth].mean(),
+def scores_of(result: Assessment) -> pd.DataFrame:
+    at_alpha = result.decisions.xs(f"alpha {ALPHA}", level="rule")
+    scores = {
+        "error rate": result.scores["error_rate"],
+        "log loss": result.scores["log_loss"],
+        f"true positive rate at alpha {ALPHA}": at_alpha["tpr"],
+        f"false positive rate at alpha {ALPHA}": at_alpha["fpr"],
     }
+    return pd.DataFrame(scores).rename_axis(None).T

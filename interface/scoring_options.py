@@ -57,7 +57,7 @@ def kernels(default: str) -> Callable[[options.Command], options.Command]:
 
 
 def read_kernels(texts: Sequence[str]) -> list["Kernel"]:
-    from cotarget.evaluation.contenders import PAPER_KERNELS
+    from cotarget.evaluation.candidates import PAPER_KERNELS
     from cotarget.models.kernels import as_kernel
 
     return [k for text in texts for k in (PAPER_KERNELS if text == "paper" else [as_kernel(text)])]
@@ -111,15 +111,13 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
 def write_results(
     result: "Assessment", table: Path, rows: "pd.DataFrame", given: dict[str, Any]
 ) -> None:
-    from cotarget import scoring_tables
+    from cotarget import answers
     from cotarget.data.files.writing import write_table
 
     makers: dict[str, Callable[[Assessment], pd.DataFrame]] = {
-        "out": lambda result: scoring_tables.predictions(
-            result, options.as_typed(table, rows, given)
-        ),
-        "scores": scoring_tables.scores,
-        "calibration": scoring_tables.calibration,
+        "out": lambda result: answers.held_out_rows(result, options.as_typed(table, rows, given)),
+        "scores": answers.all_scores,
+        "calibration": answers.all_calibration,
     }
     for name, make in makers.items():
         path: Path | None = given[name]

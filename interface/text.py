@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,19 @@ import pandas as pd
 from cotarget.data.columns import fold
 from cotarget.estimators.classifiers import AutoClassifier, JointClassifier
 from cotarget.estimators.specification import METHODS
+from cotarget.evaluation.assessment import Assessment
+from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard
+
+from . import tables
+from .tables import some
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 WIDTH = 100
+
+
+COMPARED = ["error_rate", "auc", "brier", "log_loss"]
 
 
 def paragraph(text: str) -> str:
@@ -27,9 +39,9 @@ def fields(lines: dict[str, str]) -> str:
     )
 
 
-def some(names: Iterable[object], most: int = 30) -> str:
-    shown = list(map(str, names))
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if shown[most:] else "")
+def table_text(table: pd.DataFrame, form: str = "{:z.3f}") -> str:
+    cells = tables.formatted(table, form).rename_axis([None] * table.index.nlevels)
+    return cells.to_string(col_space=[len(str(name)) + 1 for name in cells.columns])
 
 
 def describe_fit(
@@ -38,13 +50,10 @@ def describe_fit(
     """What a fit used, and its posterior or its weights."""
     trained = model.trained_
     columns, counts = trained.encoding, zip(trained.classes, trained.class_counts, strict=True)
-    used = {fold(name) for name in (columns.subject, label, *columns.features, *columns.coords)}
     facts = {
         "Subjects": f"{trained.n_subjects}, with {trained.class_counts.sum()} targets",
         "Classes": some(f"{name} ({count})" for name, count in counts),
-        "Features": some(columns.titles),
-        "Coordinates": some(columns.coords),
-        "Not used": some(name for name in available if fold(name) not in used),
+        **tables.columns_used(columns, [name for name in available if fold(name) != fold(label)]),
     }
     if isinstance(model, AutoClassifier):
         return "\n\n".join([fields(facts), _variants(model.summary_), paragraph(model.describe())])
@@ -58,23 +67,9 @@ def describe_fit(
     means = pd.DataFrame(cells.T, list(columns.features), trained.classes)
     parts = [head, f"Class means ({kind})\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
     if len(model.summary_):
-        parts.insert(
-            1,
-            ("Parameters" if assumed.additions else "Correlation")
-            + "\n"
-            + describe_parameters(model.summary_),
-        )
+        title = "Parameters" if assumed.additions else "Correlation"
+        parts.insert(1, f"{title}\n{table_text(tables.parameters(model.summary_))}")
     return "\n\n".join(parts)
-
-
-def describe_parameters(summary: pd.DataFrame) -> str:
-    formats = {"ess": "{:.0f}", "r_hat": "{:.3f}"}
-    shown = {
-        name: summary[name].map(formats.get(str(name), "{:.4g}").format, na_action="ignore")
-        for name in summary
-    }
-    table = pd.DataFrame(shown).fillna("").rename_axis(None)
-    return (table if "sd" in table else table.set_axis(["estimate"], axis=1)).to_string()
 
 
 def _variants(summary: pd.DataFrame) -> str:
@@ -84,3 +79,106 @@ def _variants(summary: pd.DataFrame) -> str:
         text = f"{name}. {row['remark']}" if row["remark"] else str(name)
         lines.append(textwrap.fill(text, WIDTH, initial_indent=scores, subsequent_indent=" " * 18))
     return "\n".join(lines)
+
+
+def describe_assessment(result: Assessment) -> str:
+    truth, positive = result.truth, result.costs.positive
+    counts = np.bincount(truth.labels, minlength=len(truth.classes))
+    head = {
+        "Subjects": f"{truth.subjects.max() + 1}, with {len(truth.labels)} targets",
+        "Classes": some(f"{name} ({n})" for name, n in zip(truth.classes, counts, strict=True)),
+        "Positive": "" if positive is None else str(truth.classes[positive]),
+        **result.facts,
+    }
+    scores = _side_by_side(tables.scores(result.targets))
+    sections = [
+        fields(head),
+        f"Targets, when all errors cost the same (95% intervals)\n{scores}",
+        f"Decisions by the likeliest configuration (MAP) and by minimum risk\n{_decisions(result)}",
+    ]
+    if positive is not None:
+        sections.append(_subjects(result))
+    if result.baselines:
+        sections.append(f"Each model less each baseline\n{_differences(result.targets)}")
+        sections += map(paragraph, result.verdict.splitlines())
+    if positive is None:
+        sections.append("Name the --positive class for TPR, FPR and the scores of subjects.")
+    return "\n\n".join(sections)
+
+
+def _differences(board: Scoreboard) -> str:
+    table = board.differences.reset_index()
+    table = table[(table["rule"] == EQUAL_COSTS) & table["score"].isin(COMPARED)]
+    return _side_by_side(
+        tables.with_intervals(table.set_index(["model", "baseline", "score"]), "{:+.3f}")
+    )
+
+
+def _side_by_side(table: pd.DataFrame) -> str:
+    """Three columns to a block."""
+    step = 2 if table.shape[1] == 4 else 3
+    return "\n".join(
+        table_text(table.iloc[:, start : start + step]) for start in range(0, table.shape[1], step)
+    )
+
+
+def _decisions(result: Assessment) -> str:
+    table = result.decisions
+    model, rule = (table.index.get_level_values(level) for level in ("model", "rule"))
+    is_baseline = model.isin(list(result.baselines))
+    repeats = (
+        (rule == EQUAL_COSTS) & (0.5 in result.costs.alphas) & (len(result.truth.classes) == 2)
+    )
+    return table_text(table[~(repeats | (is_baseline & (rule == "MAP")))])
+
+
+def _subjects(result: Assessment) -> str:
+    board = result.subjects
+    expected = some(f"{name} {p[:, 1].sum():.1f}" for name, p in board.probabilities.items())
+    title = f"Subjects: {board.labels.sum()} of {len(board.labels)} have a positive target"
+    scores = _side_by_side(tables.scores(board))
+    return f"{title}\n{paragraph(f'Expected by the models: {expected}')}\n{scores}"
+
+
+def describe_variations(title: str, table: pd.DataFrame, note: str) -> str:
+    caption = paragraph(f"{title}; {table.attrs['description']}")
+    return f"{caption}\n{table_text(table)}\n\n{paragraph(note)}"
+
+
+def describe_comparison(table: pd.DataFrame) -> str:
+    blocks = {
+        "Leave one subject out (higher is better)": table.loc[:, "elpd_exact":"elpd_diff_se"],
+        "The same by PSIS": table.loc[:, "elpd_psis":"high_k"],
+        "DIC (lower is better), at the posterior means of mu, Sigma and the kernel's parameters": (
+            table.loc[:, "dic":"dic_diff_se"]
+        ),
+    }
+    sections = [f"{title}\n{table_text(block, '{:z.2f}')}" for title, block in blocks.items()]
+    said = f"{table.index[0]} ranks first by {table.attrs['ranked_by']}."
+    said += tables.close_to_best(table)
+    if table["elpd_exact"].isna().any():
+        said += " Without a closed form there is no elpd_exact, so errors and gaps are of PSIS."
+    if table["high_k"].any():
+        said += " PSIS is unreliable for as many subjects as high_k counts."
+    said += " These score the features given the labels; `cotarget cv` scores the classification."
+    return "\n\n".join([*sections, paragraph(said)])
+
+
+def describe_study(result: "xr.Dataset") -> str:
+    order = result["estimate"].dims
+    estimates = result[["estimate", "mc_error"]].to_dataframe(order)
+    cells = estimates["estimate"].map("{:z.3f}".format)
+    cells += estimates["mc_error"].map(" ({:.3f})".format)
+    measures = result["measure"].to_numpy()
+    table = pd.DataFrame(
+        cells.where(estimates["estimate"].notna()).to_numpy().reshape(-1, len(measures)),
+        estimates.droplevel("measure").index[:: len(measures)],
+        measures,
+    )
+    if "p_uniform" in result:
+        table["p uniform"] = result["p_uniform"].to_numpy().ravel().round(3)
+    counts = result["count"].where(result["count"] > 0)
+    span = " to ".join(dict.fromkeys(f"{float(end):.0f}" for end in (counts.min(), counts.max())))
+    caption = f"Means of {span} replicates (Monte Carlo standard error), seed {result.seed}."
+    body = table.dropna(how="all").fillna("").to_string()
+    return f"{paragraph(result.title)}\n{caption}\n\n{body}"

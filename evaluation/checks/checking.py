@@ -18,13 +18,10 @@ from ...inference.empirical import laplace_approximation
 from ...models.closed_form import ClosedForm, Conjugate
 from ...models.kernels import Kernel
 from . import outliers, ties
-from .classes import check_classes_independent
+from .assumptions import Resampler, check_classes_independent, check_prevalence, check_separability
 from .correlations import Table1
 from .finding import Finding
-from .prevalence import check_prevalence
-from .resampling import Resampler
 from .residuals import residuals_at
-from .separability import check_separability
 
 WIDTH = 100
 

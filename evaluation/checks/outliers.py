@@ -12,8 +12,7 @@ from ...data.arrays import Array, batches_by_size
 from ...data.cohort import Cohort
 from ...data.errors import listing
 from .finding import Finding
-from .resampling import whitened
-from .residuals import ClassResiduals
+from .residuals import ClassResiduals, whitened
 
 SMALLEST_P = np.finfo(float).tiny
 

@@ -78,6 +78,18 @@ def residuals_at(form: ClosedForm, point: Array) -> list[ClassResiduals]:
     ]
 
 
+def whitened(rows: Array) -> Array:
+    """The rows in coordinates where their cross products add up to the identity."""
+    return np.linalg.qr(rows).Q
+
+
+def directions(rows: Array) -> Array:
+    """Whitened rows of length 1, so that neither units nor heavy tails move a test."""
+    white = whitened(rows)
+    length = np.linalg.norm(white, axis=1, keepdims=True)
+    return np.asarray(white / np.where(length > 1e-9, length, np.inf))  # a tie has no direction
+
+
 def _spectrum(kernel: Kernel, values: Values, coords: Array) -> tuple[Array, Array]:
     """The eigenvalues and eigenvectors (columns) of Psi, for blocks of one size."""
     n = coords.shape[1]

@@ -35,7 +35,7 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     from cotarget.data.files.writing import write_table
     from cotarget.estimators.classifiers import load
     from cotarget.evaluation.comparison import compare_by_subject, rank
-    from cotarget.scoring_text import describe_comparison
+    from cotarget.text import describe_comparison
 
     options.check_outputs([out, subjects], files)
     saved = [path for path in files if _is_model(path)]
@@ -63,7 +63,7 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
     from cotarget.data.cohort import Cohort
     from cotarget.data.errors import progress
     from cotarget.estimators.specification import METHODS
-    from cotarget.evaluation.contenders import choose_method
+    from cotarget.evaluation.candidates import choose_method
 
     kernels = list(map(str, scoring_options.read_kernels(given["kernel"])))
     rows, models = options.read_labelled(table, given), {}

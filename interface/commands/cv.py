@@ -62,7 +62,7 @@ def cv(table: Path, **given: Any) -> None:
     compound, scores that model instead; with --auto, beside the stack.
     """
     from cotarget.evaluation.cross_validation import cross_validate
-    from cotarget.scoring_text import describe_assessment
+    from cotarget.text import describe_assessment
 
     options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [table])
     kernels, methods, baselines = _lineup(given)
@@ -107,7 +107,7 @@ def _vary(
 ) -> None:
     from cotarget.data.files.writing import write_table
     from cotarget.evaluation.sensitivity import feature_subsets, prior_sensitivity
-    from cotarget.scoring_text import describe_variations
+    from cotarget.text import describe_variations
 
     if given["subsets"]:
         found = feature_subsets(model, rows, given["label"], **shared)

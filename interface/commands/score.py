@@ -21,7 +21,7 @@ def score(model: Path, table: Path, **given: Any) -> None:
     """Score a saved MODEL on a labelled TABLE of subjects that it was not fitted to."""
     from cotarget.estimators.classifiers import load
     from cotarget.evaluation.external import score_model
-    from cotarget.scoring_text import describe_assessment
+    from cotarget.text import describe_assessment
 
     options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [model, table])
     fitted = load(model)

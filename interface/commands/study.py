@@ -1,12 +1,17 @@
 """`cotarget study`"""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from cotarget.data.errors import InputError
 
 from .. import options
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
 
 
 @click.command()
@@ -44,7 +49,7 @@ def study(
     """
     from cotarget.data.files.writing import check_destination, replacing, write_table
     from cotarget.evaluation.studies.catalogue import named
-    from cotarget.study_text import describe_study, long_table
+    from cotarget.text import describe_study
 
     whole = out is not None and out.suffix.lower() == ".nc"
     if out is not None:
@@ -55,7 +60,7 @@ def study(
         with replacing(out) as temporary:
             result.to_netcdf(temporary, engine="h5netcdf")
     elif out is not None:
-        write_table(long_table(result), out)
+        write_table(_long_table(result), out)
 
 
 def _setting(text: str) -> tuple[str, list[str]]:
@@ -63,3 +68,10 @@ def _setting(text: str) -> tuple[str, list[str]]:
     if not equals:
         raise InputError(f"Write --set like rho=0.2,0.6, not {text!r}.")
     return name.strip(), options.split(values)
+
+
+def _long_table(result: "xr.Dataset") -> "pd.DataFrame":
+    """One row for each estimate."""
+    order = result["estimate"].dims
+    table = result.drop_dims("replicate").to_dataframe(order)
+    return table[table["count"] > 0].reset_index()

@@ -16,8 +16,7 @@ from cotarget.data.errors import InputError
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.idata import parameters_of
 from cotarget.estimators.specification import METHODS
-from cotarget.evaluation.curves import Marginal, correlation_at, marginals
-from cotarget.evaluation.pairs import correlogram
+from cotarget.evaluation.curves import Marginal, correlation_at, correlogram, marginals
 
 from .canvas import Canvas, Where
 from .style import COLOURS, GREY, PALE, Key, Look, key, plain

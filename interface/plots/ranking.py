@@ -7,10 +7,9 @@ from matplotlib.axes import Axes
 
 from cotarget.data.errors import InputError, listing
 from cotarget.estimators.classifiers import JointClassifier
-from cotarget.evaluation.assessment import Assessment
+from cotarget.evaluation.assessment import SCORE_NAMES, Assessment
 from cotarget.evaluation.comparison import compare
-from cotarget.evaluation.scoreboard import EQUAL_COSTS, HIGHER_IS_BETTER
-from cotarget.evaluation.verdict import SCORE_NAMES
+from cotarget.evaluation.scores import EQUAL_COSTS, HIGHER_IS_BETTER
 
 from .canvas import Canvas, Where
 from .scores import scoreboard

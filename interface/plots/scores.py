@@ -11,8 +11,7 @@ from cotarget.data.columns import as_list
 from cotarget.data.errors import InputError, listing
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.curves import merged
-from cotarget.evaluation.scoreboard import Scoreboard
-from cotarget.evaluation.scores import score
+from cotarget.evaluation.scores import Scoreboard, score
 
 from .canvas import Canvas, Where
 from .style import PALE, Key, Look, key, plain

@@ -12,7 +12,7 @@ from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
 from cotarget.data.columns import PerRow
 from cotarget.data.errors import InputError
-from cotarget.evaluation.pairs import deviations, pairs_within
+from cotarget.evaluation.curves import deviations, pairs_within
 
 from .canvas import Canvas, Where
 from .style import PALE, Look, class_keys, dots, key, plain

@@ -5,13 +5,12 @@ from functools import partial
 
 import pandas as pd
 
-from cotarget import plots
-from cotarget.evaluation.scoreboard import EQUAL_COSTS, Scoreboard, widened
-from cotarget.evaluation.verdict import SCORE_NAMES
-from cotarget.scoring_text import HEADINGS
+from cotarget import plots, tables
+from cotarget.evaluation.assessment import SCORE_NAMES
+from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard
 
 from .blocks import Block, Table, Text, picture
-from .inquiry import INDEPENDENT, ReportInputs
+from .inputs import INDEPENDENT, ReportInputs
 
 # The answer rests on two scores that are fixed beforehand: of decisions, and of probabilities.
 JUDGED = ["error_rate", "log_loss"]
@@ -140,7 +139,7 @@ def decisions(inputs: ReportInputs) -> Iterator[Block]:
     if positive is None:
         yield Text("Name the positive class for the rates at each alpha, and scores of subjects.")
         return
-    rates = result.decisions.loc[pair].rename(columns=HEADINGS).reset_index("rule")
+    rates = result.decisions.loc[pair].reset_index("rule")
     yield Table.of(
         "By the most probable configuration (MAP), and by minimum risk when a miss costs alpha and "
         "a false alarm 1 - alpha.",
@@ -155,9 +154,7 @@ def decisions(inputs: ReportInputs) -> Iterator[Block]:
 
 
 def _scores(caption: str, board: Scoreboard) -> Table:
-    ends = pd.DataFrame(board.intervals.xs(EQUAL_COSTS, level="rule"))
-    cells = ends.apply(lambda row: "{:.3f}\n({:.3f}, {:.3f})".format(*row), axis=1)
-    table = widened(cells.where(ends["estimate"].notna(), "-"))
+    table = tables.scores(board, gap="\n")
     first = [score for score in [*JUDGED, *table.columns] if score in table.columns]
     table = table[list(dict.fromkeys(first))].rename(index={INDEPENDENT: "BDA (independent)"})
-    return Table.of(caption, table.rename(columns=HEADINGS))
+    return Table.of(caption, table)

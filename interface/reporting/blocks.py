@@ -12,6 +12,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from cotarget.data.errors import InputError, held_warnings
+from cotarget.tables import formatted
 
 # Matplotlib's own look, whatever the user's is. Text stays text, so that the browser finds a font
 # for any script, and the salt makes the same figure the same bytes.
@@ -35,15 +36,11 @@ class Table:
 
     @staticmethod
     def of(caption: str, frame: pd.DataFrame, form: str = "{:z.3f}") -> "Table":
-        def cell(value: object) -> str:
-            if not isinstance(value, float):
-                return str(value)
-            return "-" if pd.isna(value) else form.format(value)
-
         if len(frame) > MOST_ROWS:
             caption += f" The first {MOST_ROWS} of {len(frame)} rows."
-        rows = [list(map(cell, row)) for row in frame.head(MOST_ROWS).itertuples()]
-        return Table(caption, list(map(str, [frame.index.name or "", *frame.columns])), rows)
+        cells = formatted(frame.head(MOST_ROWS), form)
+        rows = [list(map(str, row)) for row in cells.itertuples()]
+        return Table(caption, list(map(str, [cells.index.name or "", *cells.columns])), rows)
 
 
 @dataclass(frozen=True)

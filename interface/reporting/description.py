@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from cotarget import plots
-from cotarget.data.columns import fold
 from cotarget.evaluation.checks.correlations import Table1
-from cotarget.text import some
+from cotarget.tables import columns_used
 
 from .blocks import Block, Facts, Table, Text, picture
-from .inquiry import ReportInputs
+from .inputs import ReportInputs
 
 PLOTTED = 4  # features in the square, and half as many again as pairs
 
@@ -22,15 +21,12 @@ def description(inputs: ReportInputs) -> Iterator[Block]:
     cohort, columns = inputs.cohort, inputs.cohort.encoding
     sizes, blanks = np.bincount(cohort.subjects), int(np.isnan(cohort.features).sum())
     span = f"{sizes.min()} to {sizes.max()}, median {np.median(sizes):g}"
-    used = {fold(name) for name in (columns.subject, *columns.features, *columns.coords)}
     yield Facts(
         {
             "Subjects": f"{cohort.n_subjects}, with {len(cohort.index)} targets",
             "Targets a subject": span if np.ptp(sizes) else str(sizes[0]),
-            "Features": some(columns.titles),
             "Blank values": str(blanks or ""),
-            "Coordinates": some(columns.coords),
-            "Not used": some(name for name in inputs.table.columns if fold(name) not in used),
+            **columns_used(columns, inputs.table.columns),
         }
     )
     if next(iter(inputs.models.values())).front is not None:

@@ -18,13 +18,13 @@ from cotarget.estimators.classifiers import as_seed
 from cotarget.evaluation.assessment import Assessment
 from cotarget.models.kernels import Kernel
 
-from . import answer, fit_sections
+from . import answer, paper_model
 from .blocks import Block, Section, Text
 from .description import description
-from .doubts import doubts
-from .inquiry import ReportInputs
+from .inputs import ReportInputs
 from .paper_model import PaperModel
 from .provenance import provenance, python_call
+from .uncertain import uncertain_subjects
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,10 +120,10 @@ def report(
         "The answer": answer.answer(inputs),
         "The data": chain(notes, description(inputs)),
         "Probabilities and decisions": answer.decisions(inputs),
-        "Diagnostics": fit_sections.diagnostics(paper),
-        "Comparison of kernels": fit_sections.comparison(paper),
-        "Checks": fit_sections.checks(paper),
-        "Subjects most in doubt": doubts(inputs),
+        "Diagnostics": paper_model.diagnostics(paper),
+        "Comparison of kernels": paper_model.comparison(paper),
+        "Checks": paper_model.checks(paper),
+        "Subjects most in doubt": uncertain_subjects(inputs),
         "To repeat this": provenance(inputs, command, source or {}),
     }
     sections = [Section.of(*each, warned) for each in progress(contents.items(), "Report")]

@@ -1,21 +1,43 @@
-"""Fits of the paper's model to the whole table, whatever estimator the answer is about."""
+"""The paper's model on the whole table, whatever the answer is about: fits, comparison, checks."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import pandas as pd
+
+from cotarget import plots, tables
 from cotarget.data.errors import InputError, progress, warn
 from cotarget.estimators.classifiers import JointClassifier
-from cotarget.evaluation.contenders import Candidate, Steps
+from cotarget.estimators.specification import METHODS
+from cotarget.evaluation.candidates import Candidate, Steps
+from cotarget.evaluation.checks.checking import check
+from cotarget.evaluation.comparison import compare
 from cotarget.models.kernels import as_kernel
+from cotarget.tables import some
 
-from .inquiry import ReportInputs
+from .blocks import Block, Table, Text, picture
+from .inputs import ReportInputs
 
 KEPT = ("kernel", "method", "covariance_prior", "collapse")
 KEPT_FOR_NUTS = ("draws", "tune", "chains", "target_accept", "random_state")
 
 # The sum of cubed block sizes up to which a kernel of distance is fitted without being asked for.
 AFFORDABLE = 2e6
+
+
+MOST_PANELS = 12
+COMPARED = {
+    "elpd_diff": "elpd less\nthe best",
+    "elpd_diff_se": "its standard\nerror",
+    "elpd_exact": "elpd,\nexact",
+    "elpd_psis": "elpd\nby PSIS",
+    "high_k": "subjects with\nhigh Pareto k",
+    "dic": "DIC",
+    "p_dic": "its effective\nparameters",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,3 +100,72 @@ class PaperModel:
             except InputError as error:
                 outcomes[name] = error
         return outcomes
+
+
+def diagnostics(paper: PaperModel) -> Iterator[Block]:
+    fits = {name: fit for name, fit in paper.fits.items() if len(fit.summary_)}
+    yield Text(" ".join(["These are fits of the paper's model to all rows.", *_methods(fits)]))
+    if fits:
+        table = pd.concat({name: fit.summary_ for name, fit in fits.items()}, names=["kernel"])
+        yield Table.of(
+            "The kernels' parameters.", tables.parameters(table).reset_index("parameter")
+        )
+    for name, fit in paper.fits.items():
+        if 0 < (count := len(fit.summary_)) <= MOST_PANELS:
+            height = 1.0 + 2.0 * math.ceil(count / 3)
+            yield picture(f"The posterior under {name}.", partial(plots.posterior, fit), height)
+        if not fit.specification().kernel.exchangeable:
+            caption = "If the kernel has the right form, the points follow the curve."
+            yield picture(caption, partial(plots.correlation, fit), 3.8)
+    if not isinstance(result := paper.inputs.outcome, Exception):
+        joints = result.models[paper.inputs.headline].joints
+        sampled = sum(int((~joint.exact).sum()) for joint in joints)
+        error = max(joint.error.max() for joint in joints)
+        how = f"Of the held-out subjects, {sampled} had too many configurations, and were sampled."
+        yield Text(
+            f"{how if sampled else 'Every configuration of each held-out subject was enumerated.'} "
+            f"The largest numerical or Monte Carlo error of a probability is {error:.1g}."
+        )
+
+
+def _methods(fits: dict[str, JointClassifier]) -> Iterator[str]:
+    for method, described in METHODS.items():
+        names = [name for name, fit in fits.items() if fit.method == method]
+        if method == "nuts":
+            for name in names:
+                steps = fits[name].idata_["sample_stats"]["diverging"]
+                yield f"Under {name}, {int(steps.sum())} of NUTS's {steps.size} steps diverged."
+        elif names:
+            yield f"Fitted by {described.title}, with no chains to diagnose: {some(names)}."
+
+
+def comparison(paper: PaperModel) -> Iterator[Block]:
+    table = compare(paper.fits)
+    near = tables.close_to_best(table)
+    yield Text(
+        f"The kernel {table.index[0]} ranks first at explaining a left-out subject's features, "
+        f"given its labels.{near} Which kernel classifies best is another question."
+    )
+    yield Table.of(
+        "A higher elpd and a lower DIC are better. A high Pareto k makes PSIS unreliable, and "
+        "leaves the exact value as it is.",
+        table[list(COMPARED)].rename(columns=COMPARED).rename_axis("kernel"),
+        "{:z.1f}",
+    )
+    caption = "A filled marker is more than two standard errors behind."
+    yield picture(caption, partial(plots.comparison, table), 1.1 + 0.5 * len(table))
+
+
+def checks(paper: PaperModel) -> Iterator[Block]:
+    inputs = paper.inputs
+    found = check(paper.first, inputs.table, inputs.labels, seed=inputs.options["seed"])
+    yield Text(
+        f"{len(found.flagged)} of {len(found.findings)} checks of the paper's model, with the "
+        f"kernel {found.kernel}, are flagged at level {found.level:g}. A large real table fails "
+        "most of them, and the answer above says whether that matters. On a small table, ok is "
+        "weak evidence. `cotarget check` and `ct.check` list the outliers in full."
+    )
+    for name, finding in found.findings.items():
+        heading = f"{name.capitalize()}: {finding.verdict}{finding.p_text}"
+        said = finding.figure + (finding.advice and f"\nNext: {finding.advice}")
+        yield Text(said, "flagged" if finding.verdict == "flagged" else "passed", heading)

@@ -10,7 +10,7 @@ from typing import Any
 import pandas as pd
 
 from .blocks import Block, Facts, Text
-from .inquiry import ReportInputs
+from .inputs import ReportInputs
 
 PACKAGES = ("cotarget", "numpy", "scipy", "pandas", "scikit-learn", "numba", "arviz-stats")
 SAMPLERS = ("pymc", "pytensor", "nutpie")

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from cotarget.evaluation.studies.catalogue import study
-from cotarget.study_text import describe_study
+from cotarget.text import describe_study
 
 
 @pytest.mark.parametrize(("model", "replicates"), [("collapsed", 30), ("full", 15)])

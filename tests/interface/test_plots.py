@@ -18,8 +18,7 @@ from tables import fit, simulated
 
 import cotarget as ct
 from cotarget import plots
-from cotarget.evaluation.curves import merged
-from cotarget.evaluation.pairs import correlogram, pairs_within
+from cotarget.evaluation.curves import correlogram, merged, pairs_within
 from cotarget.plots.style import Look
 
 TABLE = simulated(ct.Exponential(scale=60, nugget=0), subjects=20, m=2)

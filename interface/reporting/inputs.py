@@ -16,7 +16,7 @@ from cotarget.data.columns import PerRow, Series
 from cotarget.data.errors import InputError
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.evaluation.assessment import Assessment, Costs
-from cotarget.evaluation.contenders import Candidate, Steps, variants
+from cotarget.evaluation.candidates import Candidate, Steps, variants
 from cotarget.evaluation.cross_validation import cross_validate
 from cotarget.evaluation.folds import Folds, Units
 
@@ -38,8 +38,8 @@ class ReportInputs:
         options = dict(given)
         reduction = {name: options.pop(name) for name in ("screen", "pca")}
         candidates = variants(model, options.pop("kernels"), options["methods"])
-        leader = next(iter(candidates.values()))[0]
-        X, labels, groups = leader.labelled_rows(X, y, options["groups"])
+        first_steps = next(iter(candidates.values()))[0]
+        X, labels, groups = first_steps.labelled_rows(X, y, options["groups"])
         if not X.index.is_unique:  # the page names rows by it
             X, labels = X.reset_index(drop=True), labels.reset_index(drop=True)
             groups = None if groups is None else groups.reset_index(drop=True)

@@ -9,12 +9,12 @@ import pandas as pd
 from cotarget import plots
 
 from .blocks import Block, Table, Text, picture
-from .inquiry import INDEPENDENT, ReportInputs
+from .inputs import INDEPENDENT, ReportInputs
 
 LISTED, DRAWN = 10, 2
 
 
-def doubts(inputs: ReportInputs) -> Iterator[Block]:
+def uncertain_subjects(inputs: ReportInputs) -> Iterator[Block]:
     result, name, cohort = inputs.assessment, inputs.headline, inputs.cohort
     predicted, truth = result.models[name], result.truth
     ids = np.concatenate([joint.subjects.to_numpy() for joint in predicted.joints])

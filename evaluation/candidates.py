@@ -1,6 +1,6 @@
 """The models that are cross-validated: an estimator, and any steps of a Pipeline before it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,12 +9,14 @@ import pandas as pd
 from sklearn.base import clone
 
 from ..data.cohort import Cohort
-from ..data.columns import PerRow, Series
-from ..data.encoding import Encoding
+from ..data.columns import PerRow, Series, find, per_row, require_table
+from ..data.encoding import Encoding, label_columns
 from ..data.errors import InputError
-from ..estimators.classifiers import AutoClassifier, JointClassifier
+from ..data.rows import training_rows
+from ..estimators.classifiers import AutoClassifier, Estimator, JointClassifier
+from ..inference.prediction import JointPrediction
 from ..models.kernels import Circular, Compound, Exponential, Kernel
-from .labelled import labelled_rows
+from .reduction import Reduce
 
 # Eq. 5, which the paper calls spherical, is the circular function.
 PAPER_KERNELS = (Compound(), Exponential(nugget=0), Circular(nugget=0))
@@ -42,8 +44,6 @@ class Steps:
 
     def reduced(self, X: pd.DataFrame, y: Series, **counts: Any) -> "Steps":
         """With a `Reduce` in front, which takes over the model's choice of columns."""
-        from .reduction import Reduce
-
         if self.front is not None:
             raise InputError("Put Reduce(...) into the Pipeline, in place of screen= or pca=.")
         reduce = Reduce(**counts, **{name: getattr(self.model, name) for name in COLUMN_OPTIONS})
@@ -168,3 +168,33 @@ def name_of(model: Any) -> str:
 
 def _listed(given: Any) -> list[Any]:
     return [given] if given is None or isinstance(given, str | Kernel) else list(given)
+
+
+def labelled_rows(
+    X: pd.DataFrame,
+    y: PerRow,
+    groups: "PerRow | None",
+    subject: str,
+    classes: Sequence[Hashable] | None,
+    fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
+) -> tuple[pd.DataFrame, Series, "Series | None"]:
+    """The distinct targets of the listed classes, their labels and their groups.
+
+    The columns of labels and of groups are taken out, so that no step can make them features.
+    """
+    require_table(X)
+    labels = per_row(X, y, "labels")
+    given = None if groups is None else per_row(X, groups, "groups")
+    spent = {labels.name, None if given is None else given.name}
+    spent |= {*label_columns(X, "label", pd.factorize(labels)[0])}
+    X = X.loc[:, ~X.columns.isin(spent - {find(X, subject)})]
+    kept = training_rows(X, labels, classes, fit_encoding).kept
+    return X[kept], labels[kept], None if given is None else given[kept]
+
+
+def predict_every_row(model: Any, table: pd.DataFrame) -> JointPrediction:
+    """Rows that are scored have labels, so each is a target, even one without features."""
+    if isinstance(model, Estimator):
+        return model.trained_.predict(table, every_row=True)
+    joint: JointPrediction = model.predict_joint(table)
+    return joint
