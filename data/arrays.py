@@ -51,9 +51,9 @@ def chunks(count: int, *, cells_each: int, budget: int = 1 << 22) -> Iterator[sl
 
 def log_sum_exp(values: Array, axis: int = -1) -> Array:
     """As SciPy's, which takes far longer on the small arrays that prediction loops over."""
-    peak = np.maximum(values.max(axis, keepdims=True), -np.finfo(float).max)
+    largest = np.maximum(values.max(axis, keepdims=True), -np.finfo(float).max)
     with np.errstate(divide="ignore"):
-        return np.asarray(np.log(np.exp(values - peak).sum(axis)) + peak.squeeze(axis))
+        return np.asarray(np.log(np.exp(values - largest).sum(axis)) + largest.squeeze(axis))
 
 
 def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

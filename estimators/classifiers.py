@@ -59,11 +59,27 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Fit to arrays that `cohort` has already checked."""
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
-        """Fit to the targets in X. `y` is their labels, or the name of the column that has them."""
+        """Fit to labelled targets.
+
+        Parameters
+        ----------
+        X
+            A row for each target, with the column of subjects and the features.
+        y
+            Their labels, or the name of the column that has them.
+        """
         return self.fit_cohort(self.cohort(X, y))
 
     def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
-        """The checked arrays that `fit` would use, for `collapsed_model` and the like."""
+        """The checked arrays that `fit` would use, for `collapsed_model` and the like.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+        every_row
+            Whether the rows are known to be distinct targets of the classes.
+        """
         return Cohort.from_table(
             X,
             y,
@@ -92,19 +108,24 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         positive: object = None,
         effort: float = 1.0,
     ) -> JointPrediction:
-        """The joint posterior of each subject in X. Every subject is taken to be a new one.
+        """The joint posterior of each subject. Every subject is taken to be a new one.
 
-        `prior` replaces the training rates of the classes. It maps classes to rates or, for a
-        prior by target, to columns; classes left out, and blanks, share the rest. A bare column
-        is the prior of the `positive` class. A function gives the weight of a configuration.
-        What a learned prior adds to the rates stays.
-
-        `known` is a column of labels, blank where unknown. A column is a name in X, or values.
-
-        A row with no feature and no known label is no target, and gets blanks. A row that was
-        pasted twice counts once.
-
-        A subject with over 2^20 configurations is sampled; `effort` scales the work done for it.
+        Parameters
+        ----------
+        X
+            A row for each target. One with no feature and no known label is no target, and gets
+            blanks. One that was pasted twice counts once.
+        prior
+            In place of the training rates: a mapping from classes to rates or, for a prior by
+            target, to columns; one bare column, for the `positive` class; or a function that gives
+            a configuration's weight. Classes left out, and blanks, share the rest. What a learned
+            prior adds to the rates stays. A column is a name in X, or values.
+        known
+            A column of labels, blank where unknown.
+        positive
+            The class that a bare column of priors is about.
+        effort
+            Scales the work for a subject with over 2^20 configurations, which is sampled.
         """
         check_is_fitted(self)
         return self.trained_.predict(X, prior, known, positive, effort)
@@ -120,7 +141,15 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)
 
     def score(self, X: pd.DataFrame, y: PerRow, sample_weight: Array | None = None) -> float:
-        """The share that is classified rightly. A labelled row counts, even without features."""
+        """The share that is classified rightly. A labelled row counts, even without features.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+        sample_weight
+            A weight for each row.
+        """
         check_is_fitted(self)
         decided = self.trained_.predict(X, every_row=True).decide().to_numpy()
         return float(np.average(decided == per_row(X, y, "labels"), weights=sample_weight))
@@ -128,8 +157,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def save(self, path: str | Path, log_likelihood: bool = False) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`.
 
-        With `log_likelihood`, a `JointClassifier` keeps its draws by subject for ArviZ's `loo`.
-        Subjects' rows can be worked out from those, so guard that file as you do the table.
+        Parameters
+        ----------
+        path
+            The file, which is replaced whole or not at all.
+        log_likelihood
+            Whether a `JointClassifier` keeps its draws by subject, for ArviZ's `loo`. Subjects'
+            rows can be worked out from those, so guard that file as you do the table.
         """
         check_is_fitted(self)
         own, record = self._to_save(log_likelihood=log_likelihood)
@@ -245,9 +279,16 @@ class JointClassifier(Estimator):
         return Specification(kernel, prior, self.effects, self.tails, self.label_prior)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
-        """Fit to the targets in X. `y` is their labels, or the name of the column that has them.
+        """Fit to labelled targets.
 
         Where leaving out subjects is cheap it does so, and warns if it is clearly overconfident.
+
+        Parameters
+        ----------
+        X
+            A row for each target, with the column of subjects and the features.
+        y
+            Their labels, or the name of the column that has them.
         """
         super().fit(X, y)
         if self.record_.fit is not None and not is_in_fold():
@@ -289,7 +330,13 @@ class JointClassifier(Estimator):
         return self.record_.idata
 
     def pymc_model(self, X: pd.DataFrame, y: PerRow) -> Any:
-        """The `pm.Model` of the features that NUTS would sample, with these settings."""
+        """The `pm.Model` of the features that NUTS would sample, with these settings.
+
+        Parameters
+        ----------
+        X, y
+            As for `fit`.
+        """
         return graph(self.cohort(X, y), self.specification(), collapse=self.collapse)
 
     @property

@@ -34,14 +34,26 @@ def predict_from_draws(
     positive: object = None,
     seed: int = 0,
 ) -> JointPrediction:
-    """Classify the subjects of `new` with the result of `pm.sample` on a model of `cohort`.
+    """Classify new subjects with the result of `pm.sample` on a model of your own.
 
-    The posterior must hold the kernel's free parameters by name, each (chain, draw), then `class`
-    if the kernel is per class, then `axis` for an anisotropic scale.
-
-    If it also holds `mu` (chain, draw, class, feature) and `Sigma` (chain, draw, class, feature,
-    other_feature), their normal densities are averaged, which serves any prior. Otherwise the
-    closed form is used under `covariance_prior`, and `kernel` must state the priors sampled under.
+    Parameters
+    ----------
+    idata
+        Its posterior holds the kernel's free parameters by name, each (chain, draw), then `class`
+        if the kernel is per class, then `axis` for an anisotropic scale. If it also holds `mu`
+        (chain, draw, class, feature) and `Sigma` (chain, draw, class, feature, other_feature),
+        their normal densities are averaged, which serves any prior.
+    cohort
+        What the model was fitted to.
+    new
+        The table to classify.
+    kernel, covariance_prior
+        As they were sampled. Without `mu` and `Sigma` the closed form is used under these, so the
+        kernel must state its priors too.
+    prior, known, positive
+        As for `predict_joint`.
+    seed
+        For subjects that are sampled or have missing values.
     """
     kernel = as_kernel(kernel)
     draws = read_draws(idata, cohort, kernel)

@@ -30,9 +30,14 @@ def score_model(
 ) -> Assessment:
     """Score a fitted or loaded model, or Pipeline, on subjects that it was not fitted to.
 
-    The options are those of `cross_validate`. Rows of a class that the model does not know are
-    refused, unless `classes` lists those to keep. There are no baselines, for a model keeps none
-    of its training rows.
+    There are no baselines, for a model keeps none of its training rows.
+
+    Parameters
+    ----------
+    X, y, groups, positive, alpha, seed
+        As for `cross_validate`.
+    classes
+        The classes to keep. Without it, a label that the model does not know is refused.
     """
     steps = Steps.of(model)
     check_is_fitted(steps.model)

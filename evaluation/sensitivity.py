@@ -32,9 +32,17 @@ def feature_subsets(
 ) -> pd.DataFrame:
     """Cross-validated scores for subsets of the model's features, by rising log loss.
 
-    By default, every subset of up to six features; of more, all of them and all but each one.
-    `options` go to `cross_validate`. The first row was chosen by these very scores, so its own
-    are optimistic, as its `note` says.
+    The first row was chosen by these very scores, so its own are optimistic, as its `note` says.
+
+    Parameters
+    ----------
+    model, X, y
+        One `JointClassifier`, and a labelled table.
+    subsets
+        Names or globs for each. By default, every subset of up to six features; of more, all of
+        them and all but each one.
+    **options
+        For `cross_validate`.
     """
     columns = _cohort(model, X, y, options).encoding
     features, m = columns.features, len(columns.features)
@@ -68,8 +76,18 @@ def prior_sensitivity(
     """The posterior and the cross-validated scores under other priors of a kernel's parameter.
 
     The first row is the model's own prior. `largest_change` in a held-out probability and
-    `decisions_changed` are measured from it. The parameter is by default the first that is
-    estimated: rho, or the scale. `options` go to `cross_validate`.
+    `decisions_changed` are measured from it.
+
+    Parameters
+    ----------
+    model, X, y
+        One `JointClassifier`, and a labelled table.
+    priors
+        Pairs or distributions; by default some that lean each way.
+    parameter
+        By default the first that is estimated: rho, or the scale.
+    **options
+        For `cross_validate`.
     """
     cohort, kernel = _cohort(model, X, y, options), model.specification().kernel
     parameter = parameter or next(iter(kernel.free), None)
@@ -121,7 +139,7 @@ def _cohort(model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[st
 
 
 def _other_priors(kernel: Kernel, parameter: str, cohort: Cohort) -> list[Prior]:
-    """Priors that pull each way, toward the middle and toward the ends."""
+    """Priors that lean each way, toward the middle and toward the ends."""
     if parameter in ("rho", "nugget"):
         return [Uniform(0, 1), Beta(0.5, 0.5), Beta(5, 5), Beta(2, 8), Beta(8, 2)]
     if parameter != "scale":

@@ -88,7 +88,12 @@ class JointPrediction:
     def configurations(self, subject: object = None, top: int | None = 10) -> pd.DataFrame:
         """The most probable configurations: `labels`, a tuple in row order, and `probability`.
 
-        Without a subject, those of every subject, with a column that says whose they are.
+        Parameters
+        ----------
+        subject
+            One subject's id. Without it, all subjects, with a column that says whose each row is.
+        top
+            How many for each subject; None for all.
         """
         if top is not None and top < 1:
             raise InputError(f"top must be at least 1, or None for all, not {top}.")
@@ -99,6 +104,13 @@ class JointPrediction:
         """The fewest configurations that together have probability `level`.
 
         A sampled subject can have too many to list. It is then refused or, among all, left out.
+
+        Parameters
+        ----------
+        subject
+            One subject's id. Without it, all subjects, with a column that says whose each row is.
+        level
+            The probability, strictly between 0 and 1.
         """
         if not 0 < level < 1:
             raise InputError(f"level must lie strictly between 0 and 1, not {level}.")
@@ -124,7 +136,13 @@ class JointPrediction:
         return table
 
     def count_distribution(self, positive: object) -> pd.DataFrame:
-        """For each subject, the probability that 0, 1, 2, ... of its targets are positive."""
+        """For each subject, the probability that 0, 1, 2, ... of its targets are positive.
+
+        Parameters
+        ----------
+        positive
+            The class that counts.
+        """
         c = positive_number(self.classes, positive, "Counting")
         table = np.zeros((self._targets.n_subjects, self._targets.by_size[-1].rows.shape[1] + 1))
         for part in self._posterior:
@@ -136,7 +154,13 @@ class JointPrediction:
         return pd.DataFrame(table, self._targets.subject_ids, columns)
 
     def any_positive(self, positive: object) -> Series:
-        """For each subject, the probability that at least one target is positive."""
+        """For each subject, the probability that at least one target is positive.
+
+        Parameters
+        ----------
+        positive
+            The class that counts.
+        """
         some = self.count_distribution(positive).iloc[:, 1:].sum(axis=1)
         return some.clip(upper=1).rename("any_positive")
 
@@ -148,12 +172,19 @@ class JointPrediction:
         loss: LossSpec = None,
         miss_all: float = 0.0,
     ) -> Series:
-        """The decision of minimum risk for each target. By default every error costs 1.
+        """The decision of minimum risk for each target (eq. 21). By default every error costs 1.
 
-        With `alpha`, missing a `positive` target costs alpha and a false alarm 1 - alpha.
-        `loss` is a DataFrame of costs, truth by decision, or a function `loss(truth, decision)`
-        of two configurations. `miss_all` is an extra cost for finding none of the positive
-        targets of a subject that has some.
+        Parameters
+        ----------
+        alpha
+            The cost of missing a `positive` target, where a false alarm costs 1 - alpha (eq. 22).
+        positive
+            The class to detect.
+        loss
+            In place of `alpha`: a DataFrame of costs, truth by decision, or a function `loss(truth,
+            decision)` of two configurations.
+        miss_all
+            An extra cost for finding none of the positive targets of a subject that has some.
         """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         if cost.joint is None:  # the marginals are kept, even where the configurations are not
@@ -174,7 +205,15 @@ class JointPrediction:
         loss: LossSpec = None,
         miss_all: float = 0.0,
     ) -> Series:
-        """Each subject's risk under a decision for every target; by default, that of `decide`."""
+        """Each subject's risk under a decision.
+
+        Parameters
+        ----------
+        decision
+            A class for every row; by default, that of `decide`.
+        alpha, positive, loss, miss_all
+            The costs, as for `decide`.
+        """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         if decision is None:
             decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
@@ -194,7 +233,13 @@ class JointPrediction:
         loss: LossSpec = None,
         miss_all: float = 0.0,
     ) -> Series:
-        """For each target, the expected drop in its subject's risk from learning its label."""
+        """For each target, the expected drop in its subject's risk from learning its label.
+
+        Parameters
+        ----------
+        alpha, positive, loss, miss_all
+            The costs, as for `decide`.
+        """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
         return self._by_row(drops, "value_of_verifying")

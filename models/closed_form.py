@@ -46,12 +46,21 @@ class ConjugatePrior(ABC):
 class Conjugate(ConjugatePrior):
     """Sigma ~ inverse Wishart(delta, omega) and mu ~ N(mean, Sigma / weight), for each class.
 
-    The defaults are the paper's: delta = m - 1, omega = delta times the class's sample covariance,
-    and a flat prior on mu (weight 0). That prior is improper and depends on the data. For one
-    that is neither, give all four, with delta above m - 1.
+    The defaults are the paper's (eq. 10), which are improper and depend on the data. For a prior
+    that is neither, give all four, with delta above m - 1. Values are in the units of the m
+    features, after any log.
 
-    `omega` is a number (times the identity), an m x m matrix or one for each class; `mean` is a
-    number, m numbers or m for each class. Both are in the units of the features, after any log.
+    Parameters
+    ----------
+    delta
+        The degrees of freedom; by default m - 1.
+    omega
+        A number (times the identity), an m x m matrix or one for each class; by default delta times
+        the class's sample covariance.
+    mean
+        A number, m numbers or m for each class.
+    weight
+        How many targets `mean` is worth; 0 is a flat prior.
     """
 
     delta: float | None = None
@@ -161,7 +170,13 @@ class ClosedForm:
 
     Methods take the kernel's free parameters by name, each with a leading axis of values to try:
     `ClosedForm(cohort).log_evidence({"rho": np.linspace(0, 0.99, 100)})`.
-    With `empirical`, Omega follows the parameters (eq. 18).
+
+    Parameters
+    ----------
+    cohort, kernel, prior
+        As for `collapsed_model`.
+    empirical
+        Whether Omega follows the parameters (eq. 18).
     """
 
     def __init__(

@@ -35,6 +35,15 @@ def collapsed_model(
     """The `pm.Model` of the kernel's parameters alone, with mu and Sigma integrated out.
 
     Its potential, `evidence`, is eq. 12 up to a constant.
+
+    Parameters
+    ----------
+    cohort
+        From `Cohort.from_table`, or an estimator's `cohort`.
+    kernel
+        A name or a `Kernel`.
+    prior
+        Of mu and Sigma: `Conjugate(...)` or `Shrunk(...)`.
     """
     with pm.Model(coords=coordinates(cohort)) as model:
         conjugate = prior.as_conjugate(cohort, as_kernel(kernel))
@@ -47,8 +56,13 @@ def full_model(
 ) -> Any:
     """The `pm.Model` of mu, Sigma and the kernel's parameters.
 
-    `prior` is `Conjugate(...)`, `Shrunk(...)`, `LKJ(...)`, or a function of the cohort that creates
-    PyMC variables and returns mu (class, feature) and Sigma (class, feature, other_feature).
+    Parameters
+    ----------
+    cohort, kernel
+        As for `collapsed_model`.
+    prior
+        `Conjugate(...)`, `Shrunk(...)`, `LKJ(...)`, or a function of the cohort that creates PyMC
+        variables and returns mu (class, feature) and Sigma (class, feature, other_feature).
     """
     if isinstance(prior, ConjugatePrior):
         prior = prior.as_conjugate(cohort, as_kernel(kernel))
@@ -62,7 +76,15 @@ def separable_likelihood(
 ) -> Tensor:
     """Add eq. 6 to the current PyMC model, as the potential `likelihood`.
 
-    The kernel's free parameters get its priors, unless they are given: `rho=your_variable`.
+    Parameters
+    ----------
+    cohort, kernel
+        As for `collapsed_model`.
+    mu, sigma
+        Your variables, as (class, feature) and (class, feature, other_feature).
+    **given
+        Your variables for any of the kernel's free parameters, as in `rho=...`. The others get the
+        kernel's priors.
     """
     return add_likelihood(cohort, kernel_sums(cohort, kernel, **given), mu, sigma)
 

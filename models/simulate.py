@@ -25,9 +25,20 @@ def simulate(
 ) -> pd.DataFrame:
     """A simulated table with the columns subject, label, the coordinates and the features.
 
-    `mu` is classes by features; as a DataFrame it names them too. `sigma` is one covariance, or
-    one for each class. `counts` is subjects by classes: how many targets each has. The kernel's
-    parameters must be fixed, or be given in `values`. Targets lie uniformly in a box of `extent`.
+    Parameters
+    ----------
+    mu
+        Classes by features. As a DataFrame it names them too.
+    sigma
+        One covariance, or one for each class.
+    counts
+        Subjects by classes: how many targets each has.
+    kernel, values
+        The kernel's parameters must be fixed, or be given by name in `values`.
+    extent
+        The sides of a box, in which targets lie uniformly.
+    seed
+        As for `numpy.random.default_rng`.
     """
     rng, kernel, values = np.random.default_rng(seed), as_kernel(kernel), values or {}
     if unset := set(kernel.free) - set(values):

@@ -74,11 +74,20 @@ def check(
     resamples: int = 999,
     seed: Any = 0,
 ) -> Checks:
-    """Check what `model` assumes against a labelled table.
+    """Check what a model assumes against a labelled table.
 
-    Only the model's settings are read, so it need not be fitted: the kernel's parameters are set
-    to their posterior mode on this table. Five checks are tests at `level`, so that by default
-    about 1 in 20 tables from the model itself has some check flagged.
+    Parameters
+    ----------
+    model
+        Only its settings are read, so it need not be fitted: the kernel's parameters are set to
+        their posterior mode on this table.
+    X, y
+        As for `fit`.
+    level
+        Of each of the five tests. By default about 1 in 20 tables from the model itself has some
+        check flagged.
+    resamples, seed
+        For each p-value.
     """
     if not isinstance(model, JointClassifier):
         raise InputError(f"Expected a JointClassifier to check, not {type(model).__name__}.")

@@ -89,12 +89,21 @@ def study(
     n_jobs: int | None = None,
     **scenarios: Any,
 ) -> xr.Dataset:
-    """Run table3, figure3, misspecification, checks, sbc or calibration.
+    """Run a simulation study.
 
-    Other keywords replace the values of a scenario, as in `study("figure3", rho=[0.2, 0.6])`.
-    The result has the `value` in each replicate, and their mean `estimate`, its `mc_error` and
-    the `count` of replicates behind it. It depends on `seed`, and not on `n_jobs` or on joblib's
-    backend.
+    The result has the `value` in each replicate, and their mean `estimate`, its `mc_error` and the
+    `count` of replicates behind it.
+
+    Parameters
+    ----------
+    name
+        table3, figure3, misspecification, checks, sbc or calibration.
+    replicates
+        Of each scenario; by default 200, and 500 for the checks.
+    seed, n_jobs
+        The result depends on the seed, and not on the workers or on joblib's backend.
+    **scenarios
+        Other values for a scenario, as in `study("figure3", rho=[0.2, 0.6])`.
     """
     return named(name, replicates, scenarios).run(as_seed(seed), n_jobs)
 

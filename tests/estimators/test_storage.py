@@ -100,6 +100,19 @@ def test_a_stack_of_every_released_format_opens(new, version):
     assert_allclose(joint.probabilities[1:], model.predict_proba(new[1:]), atol=1e-8)
 
 
+def layout(path):
+    """A file's arrays by name, and its settings."""
+    with xr.open_datatree(path) as tree:
+        names = {group.path: set(group.data_vars) for group in tree.subtree}
+        return names, json.loads(tree.attrs["settings"])
+
+
+@pytest.mark.parametrize("name", [f"format-{FORMAT}.nc", f"format-{FORMAT}-auto.nc"])
+def test_a_model_is_written_with_the_tags_and_names_of_its_format(name, tmp_path):
+    ct.load(SAVED / name).save(tmp_path / name)
+    assert layout(tmp_path / name) == layout(SAVED / name)
+
+
 def test_files_that_are_no_model(path, tmp_path):
     content = path.read_bytes()
     with h5py.File(path) as file:

@@ -45,7 +45,7 @@ def test_all_folds_at_once_equal_refitting(name, m):
     assert found == pytest.approx(refitted(cohort, pooled=name == "lda"), abs=1e-7)
 
 
-def test_a_wild_value_does_not_reach_its_own_fold(train):
+def test_an_outlier_does_not_reach_its_own_fold(train):
     clean = ct.Cohort.from_table(train)
     features = clean.features.copy()
     features[0, 0] = 1e12

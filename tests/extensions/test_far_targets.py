@@ -144,7 +144,7 @@ def test_a_sampled_subject_with_far_targets_answers_as_an_enumerated_one(model, 
     ],
 )
 @pytest.mark.filterwarnings("ignore:This model is")
-def test_wild_training_cells_are_named(column, wrong, log):
+def test_outlying_training_cells_are_named(column, wrong, log):
     table = LIVER.copy()
     table.loc[[5, 31], column] = wrong(table.loc[[5, 31], column])
     for work in (
@@ -158,12 +158,12 @@ def test_wild_training_cells_are_named(column, wrong, log):
             work()
 
 
-def test_the_command_names_wild_cells_by_the_rows_of_the_file(run):
+def test_the_command_names_outlying_cells_by_the_rows_of_the_file(run):
     LIVER.assign(BF=LIVER["BF"].mask(LIVER.index == 5, -999)).to_csv("table.csv", index=False)
     assert "column 'BF', row 7 (-999, " in run("fit", "table.csv", "--out", "m.nc").stderr
 
 
-def test_long_tails_rare_classes_and_rare_findings_are_not_wild():
+def test_long_tails_rare_classes_and_rare_findings_are_not_outlying():
     from cotarget.data.checks import outlying_cells
 
     table = ct.example_table("lidc_nodules")

@@ -40,7 +40,7 @@ def test_the_strength_follows_how_much_the_covariances_differ():
         found[truth] = strength(
             ct.simulate(np.zeros((10, 5)), sigma, counts, "independent", seed=0)
         )
-        # Held-out labels settle it only roughly; its prior has a spread of 1.5 in the logarithm.
+        # Held-out labels fix it only roughly; its prior has a spread of 1.5 in the logarithm.
         assert abs(np.log(found[truth] / truth)) < 1.5
     assert found[100] > 3 * found[10]
 
