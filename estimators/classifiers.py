@@ -26,12 +26,11 @@ from ..models.closed_form import Conjugate, CovariancePrior
 from ..models.kernels import Kernel, as_kernel
 from . import storage
 from .disclosure import lone_classes, subjects_given_away
-from .idata import Record
 from .overconfidence import warn_if_overconfident
 from .packing import Settings, as_saved
 from .specification import Specification, fit, graph
 from .stacking import fit_stack
-from .trained import Trained
+from .trained import Record, Trained
 from .variants import PLAIN, posteriors_of
 
 if TYPE_CHECKING:

@@ -1,16 +1,12 @@
-"""A fit as the DataTree that ArviZ reads, and the terms by subject by which models are compared.
-
-xarray is imported where it is used, as fitting and predicting do without it.
-"""
+"""A fit as the DataTree that ArviZ reads, and the terms by subject that `compare` needs."""
 
 import hashlib
 import warnings
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy.spatial import KDTree
 
 from ..data.arrays import Array, log_sum_exp
@@ -23,9 +19,6 @@ from ..inference.posterior import Posterior
 from ..inference.predictive import Student
 from ..models.closed_form import ClosedForm, Conditional
 
-if TYPE_CHECKING:
-    import xarray as xr
-
 # Draws are thinned to keep within these numbers of cells, and of arithmetic operations.
 SIGMA_CELLS = 20_000_000
 LOG_LIKELIHOOD_CELLS = 2_000_000
@@ -37,37 +30,11 @@ FEWEST_DRAWS = 100
 # and `loo` fails where that ratio leaves the tail fewer than five.
 MOST_THINNING = 10
 
-
 FEWEST_FOR_PSIS = 40  # with fewer, no Pareto tail can be fitted
 
 
-class Record:
-    """What a model keeps for inspection, apart from what it predicts with. Each is made on use."""
-
-    def __init__(self, fit: Fit | None, seed: int) -> None:
-        self.fit, self.seed = fit, seed  # a saved model has no fit, as that holds the cohort
-
-    @property
-    def subject_ids(self) -> Array:
-        if self.fit is None:
-            return np.arange(self.criteria.sizes["subject"])
-        return self.fit.cohort.subject_ids.to_numpy()
-
-    @cached_property
-    def idata(self) -> "xr.DataTree":
-        assert self.fit is not None
-        return _idata(self.fit, np.random.default_rng([self.seed, 1]))
-
-    @cached_property
-    def criteria(self) -> "xr.Dataset":
-        assert self.fit is not None
-        return _criteria(self.fit, self.idata)
-
-
-def _idata(fit: Fit, rng: np.random.Generator) -> "xr.DataTree":
+def build_idata(fit: Fit, rng: np.random.Generator) -> xr.DataTree:
     """Draws of all parameters, with the log likelihood of each subject."""
-    import xarray as xr
-
     cohort, kernel, draws = fit.cohort, fit.posterior.nodes.kernel, fit.draws
     cells = LOG_LIKELIHOOD_CELLS if fit.is_separable else MIXED_CELLS
     scored = max(cells // cohort.n_subjects, FEWEST_DRAWS)
@@ -103,7 +70,7 @@ def _idata(fit: Fit, rng: np.random.Generator) -> "xr.DataTree":
     return xr.DataTree.from_dict(groups)
 
 
-def parameters_of(idata: "xr.DataTree") -> "xr.Dataset":
+def parameters_of(idata: xr.DataTree) -> xr.Dataset:
     """The posterior, with any estimate beside each draw."""
     posterior = idata["posterior"].to_dataset()
     if "constant_data" not in idata.children:
@@ -112,9 +79,7 @@ def parameters_of(idata: "xr.DataTree") -> "xr.Dataset":
     return posterior.merge(idata["constant_data"].to_dataset().expand_dims(each))
 
 
-def with_redrawn(
-    drawn: "xr.Dataset", posterior: Posterior, rng: np.random.Generator
-) -> "xr.Dataset":
+def with_redrawn(drawn: xr.Dataset, posterior: Posterior, rng: np.random.Generator) -> xr.Dataset:
     """With mu and Sigma from the closed form, at the node that is nearest to each draw."""
     nodes, shape = posterior.level(-1), (drawn.sizes["chain"], drawn.sizes["draw"])
     assert isinstance(nodes, Student)
@@ -127,13 +92,11 @@ def with_redrawn(
     return drawn.merge(_dataset({"mu": mu, "Sigma": sigma}, OF_VARIABLE))
 
 
-def _criteria(fit: Fit, idata: "xr.DataTree") -> "xr.Dataset":
+def build_criteria(fit: Fit, idata: xr.DataTree) -> xr.Dataset:
     """The columns of `compare_by_subject`, with subjects in order of first appearance.
 
     A subject's `rank` is its place in an order that does not depend on that of the table's rows.
     """
-    import xarray as xr
-
     cohort, drawn = fit.cohort, parameters_of(idata).mean(("chain", "draw"))
     means = {str(name): value.to_numpy()[None] for name, value in drawn.items()}
     digests = _subject_digests(cohort)
@@ -150,7 +113,7 @@ def _criteria(fit: Fit, idata: "xr.DataTree") -> "xr.Dataset":
     return with_psis_and_dic(criteria, idata, fit.log_likelihoods(means)[0])
 
 
-def with_psis_and_dic(criteria: "xr.Dataset", idata: "xr.DataTree", at_mean: Array) -> "xr.Dataset":
+def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) -> xr.Dataset:
     """`at_mean` is each subject's log likelihood at the posterior means."""
     from arviz_stats import loo
 
@@ -185,9 +148,7 @@ def _with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator)
     return replace(draws, variables=draws.variables | {"mu": mu, "Sigma": sigma})
 
 
-def _dataset(variables: dict[str, Array], dims: dict[str, tuple[str, ...]]) -> "xr.Dataset":
-    import xarray as xr
-
+def _dataset(variables: dict[str, Array], dims: dict[str, tuple[str, ...]]) -> xr.Dataset:
     chains, draws = next(iter(variables.values())).shape[:2]
     return xr.Dataset(
         {

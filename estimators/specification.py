@@ -8,9 +8,9 @@ import numpy as np
 from ..data.checks import check_classes, check_observed, check_variation_within_subjects
 from ..data.cohort import Cohort
 from ..data.errors import InputError, listing
-from ..extensions.effects.model import FeatureModel, check_dense_sizes
+from ..extensions.effects.model import MixedModel, check_dense_sizes
 from ..extensions.label_models import with_label_model
-from ..extensions.shrinkage import with_strength
+from ..extensions.shrinkage import Shrunk, with_strength
 from ..inference.draws import Sampling
 from ..inference.fit import (
     Fit,
@@ -20,7 +20,8 @@ from ..inference.fit import (
     by_quadrature,
     warn_if_uninformed,
 )
-from ..models.closed_form import ClosedForm, Conjugate, ConjugatePrior
+from ..models.closed_form import ClosedForm, Conjugate, ConjugatePrior, CovariancePrior
+from ..models.kernels import Kernel
 
 CHOICES = {
     "effects": (None, "subject", "class", "both"),
@@ -47,9 +48,13 @@ METHODS = {
 
 
 @dataclass(frozen=True)
-class Specification(FeatureModel):
+class Specification:
     """A model of the features, and a prior on the labels."""
 
+    kernel: Kernel
+    covariance_prior: CovariancePrior
+    effects: str | None = None
+    tails: str = "normal"
     label_prior: str = "rates"
 
     def __post_init__(self) -> None:
@@ -84,6 +89,24 @@ class Specification(FeatureModel):
         return [part for part in parts if isinstance(part, str)]
 
     @property
+    def heavy_tails(self) -> bool:
+        return self.tails == "heavy"
+
+    @property
+    def is_shrunk(self) -> bool:
+        return isinstance(self.covariance_prior, Shrunk)
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether complete features follow the paper's likelihood."""
+        return self.effects is None and not self.heavy_tails
+
+    @property
+    def as_mixed(self) -> MixedModel:
+        subject, block = (self.effects in (kind, "both") for kind in ("subject", "class"))
+        return MixedModel(self.kernel, self.covariance_prior, subject, block, self.heavy_tails)
+
+    @property
     def needs_coords(self) -> bool:
         return not self.kernel.exchangeable or self.label_prior == "neighbours"
 
@@ -107,7 +130,7 @@ class Specification(FeatureModel):
         if method not in METHODS:
             return f"There is no method {method!r}. The methods are {listing(METHODS)}."
         ability, prior = METHODS[method], self.covariance_prior
-        if ability.needs_conjugate_prior and not self.is_conjugate:
+        if ability.needs_conjugate_prior and not isinstance(prior, ConjugatePrior):
             return f"The method {method!r} needs the conjugate prior. Use NUTS (method 'nuts')."
         if not (ability.integrates_effects or self.is_separable):
             return f"The method {method!r} covers no effects or tails. Use 'empirical' or 'nuts'."
@@ -126,7 +149,7 @@ class Specification(FeatureModel):
 
     def check(self, method: str, cohort: Cohort) -> None:
         prior = self.covariance_prior
-        if isinstance(prior, type) or not (self.is_conjugate or callable(prior)):
+        if isinstance(prior, type) or not (isinstance(prior, ConjugatePrior) or callable(prior)):
             raise InputError(
                 "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
                 f"function of the cohort, not {prior!r}."
@@ -164,7 +187,8 @@ def fit(
     if not specification.follows_the_paper(cohort):
         from ..extensions.effects.fit import fit_mixed  # numba is slow to import
 
-        found = fit_mixed(cohort, specification, sampling, rng, by_nuts=nuts, collapse=collapse)
+        mixed = specification.as_mixed
+        found = fit_mixed(cohort, mixed, sampling, rng, by_nuts=nuts, collapse=collapse)
     elif not isinstance(prior, ConjugatePrior):
         found = by_nuts_under(prior, cohort, kernel, sampling, rng)
     else:
@@ -191,7 +215,8 @@ def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True
     specification.check("nuts", cohort)
     kernel, prior = specification.kernel, specification.covariance_prior
     if not specification.follows_the_paper(cohort):
-        return graph_around(cohort, specification, estimate(cohort, specification), collapse)
+        mixed = specification.as_mixed
+        return graph_around(cohort, mixed, estimate(cohort, mixed), collapse)
     if collapse and isinstance(prior, ConjugatePrior):
         return collapsed_model(cohort, kernel, prior)
     return full_model(cohort, kernel, prior)

@@ -24,7 +24,6 @@ from ..extensions.stacking.per_target import PerTarget
 from ..extensions.students import Students
 from ..inference.posterior import Posterior
 from ..inference.predictive import Student
-from .idata import Record, with_psis_and_dic, with_redrawn
 from .packing import (
     Arrays,
     Settings,
@@ -36,7 +35,7 @@ from .packing import (
     unpack_far_test,
 )
 from .rounding import rounded_draws
-from .trained import Trained
+from .trained import Record, Trained
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -46,7 +45,6 @@ FORMAT = 3
 # Past this many cells of Sigma, draws that the closed form can make again are not saved.
 MOST_SIGMA_CELLS = 2_000_000
 TERM_STEP = 0.01  # of a subject's log densities; with more digits they could be solved for its row
-
 
 IDATA_GROUPS = ("posterior", "constant_data", "sample_stats", "log_likelihood")
 
@@ -149,6 +147,8 @@ class SavedRecord(Record):
     def idata(self) -> "xr.DataTree":
         import xarray as xr
 
+        from .idata import with_redrawn
+
         groups = self._groups(*IDATA_GROUPS)
         if "mu" not in groups["posterior"]:
             assert isinstance(self._component, WithMissingValues)
@@ -158,6 +158,8 @@ class SavedRecord(Record):
 
     @cached_property
     def criteria(self) -> "xr.Dataset":
+        from .idata import with_psis_and_dic
+
         criteria = self._groups("criteria")["criteria"]
         if (at_mean := criteria.get("log_likelihood_at_mean")) is None:
             return criteria

@@ -1,6 +1,8 @@
-"""All that a fitted model needs in order to predict, and all that a saved one restores."""
+"""What a fitted estimator holds: all that it predicts with, and apart from that its record."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -14,8 +16,12 @@ from ..data.rows import first_copies, tie_rate
 from ..extensions.far_targets import FarTest
 from ..extensions.stacking.apart import plan_apart
 from ..inference.configurations import Component, ConfigurationPosterior, Query, plan
+from ..inference.fit import Fit
 from ..inference.label_prior import LabelPrior, PriorSpec
 from ..inference.prediction import JointPrediction
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 @dataclass(frozen=True)
@@ -105,3 +111,30 @@ class Trained:
         if empty.any():
             warn(f"Left blank, for want of any feature: {row_listing(table.index[empty])}.")
         return np.where(empty, -1, first)
+
+
+class Record:
+    """What a model keeps for inspection, apart from what it predicts with. Each is made on use."""
+
+    def __init__(self, fit: Fit | None, seed: int) -> None:
+        self.fit, self.seed = fit, seed  # a saved model has no fit, as that holds the cohort
+
+    @property
+    def subject_ids(self) -> Array:
+        if self.fit is None:
+            return np.arange(self.criteria.sizes["subject"])
+        return self.fit.cohort.subject_ids.to_numpy()
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        from .idata import build_idata  # xarray is slow to import
+
+        assert self.fit is not None
+        return build_idata(self.fit, np.random.default_rng([self.seed, 1]))
+
+    @cached_property
+    def criteria(self) -> "xr.Dataset":
+        from .idata import build_criteria
+
+        assert self.fit is not None
+        return build_criteria(self.fit, self.idata)

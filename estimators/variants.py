@@ -119,7 +119,7 @@ def variants_for(fitter: Fitter) -> list[Variant]:
             useful.append(name)
     joint = [s if s.label_prior in useful else replace(s, label_prior="rates") for s in JOINT]
     if fitter.any_composition and (cohort.block_sizes - 1).clip(0).sum() < FEWEST_CLASSMATES:
-        joint = [s for s in joint if not (s.kernel.free or s.class_effect)]
+        joint = [s for s in joint if not (s.kernel.free or s.as_mixed.class_effect)]
     return [*ONE_AT_A_TIME, *(_joint(s) for s in dict.fromkeys(joint) if s != HEAVY)]
 
 

@@ -17,7 +17,6 @@ from .scores import EQUAL_COSTS, Scoreboard, direction
 
 PAPER_ALPHAS = (0.2, 0.5, 0.8)
 
-
 SCORE_NAMES = {"error_rate": "error rate", "auc": "AUC", "brier": "Brier", "log_loss": "log loss"}
 PHRASES = {
     "worse": "loses to {}",

@@ -19,7 +19,6 @@ from .scores import LEVEL, RESAMPLES, Resamples
 CELLS = {1: 400, 2: 48}
 TAIL = 1e-4
 
-
 MOST_PAIRS = 500_000
 
 

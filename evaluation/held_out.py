@@ -31,9 +31,7 @@ from .folds import Folds, in_each_fold
 Result = TypeVar("Result")
 Baseline = Callable[[Cohort, SubjectFolds], Array]
 
-
 Labelled = tuple[pd.DataFrame, Series]
-
 
 # A fold is refitted if the whole cohort's nodes resolve its posterior worse than this.
 LARGEST_ERROR = 1e-3

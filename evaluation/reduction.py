@@ -11,14 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..data.arrays import Array
 from ..data.checks import CONSTANT_BELOW, tell_outlying_cells
 from ..data.cohort import Targets
-from ..data.columns import (
-    Names,
-    PerRow,
-    find,
-    number_subjects,
-    per_row,
-    require_table,
-)
+from ..data.columns import Names, PerRow, find, number_subjects, per_row, require_table
 from ..data.encoding import Encoding, describes_subjects
 from ..data.errors import InputError
 

@@ -19,7 +19,6 @@ SMALLEST_PROBABILITY = 1e-6  # in the log loss, which one sure mistake would mak
 # More units than these are resampled in random bundles, whose totals vary just as much.
 MOST_UNITS = 2000
 
-
 RESAMPLES = 1000
 LEVEL = 0.95
 EQUAL_COSTS = "equal costs"

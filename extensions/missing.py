@@ -21,13 +21,12 @@ from .effects.predictive import Mixed, affordable_draws
 MOST_SUBSETS = 4096  # of all classes together; a larger subject is better served by `Mixed`
 GOLDEN = (5**0.5 - 1) / 2
 
-
 # With this many training targets a class for each entry of Sigma, draws of it differ so little that
 # averaging them is far quicker than imputing.
 SURE_AFTER = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class WithMissingValues:
     """A posterior as a `Component` that also takes subjects with missing values."""
 
@@ -48,7 +47,7 @@ class WithMissingValues:
             and len(query.prior.classes) << batch.rows.shape[1] <= MOST_SUBSETS
             and nodes.dof.min() < SURE_AFTER * targets.n_features**2
         )
-        if (key := (id(self), imputes)) not in query.cache:
+        if (key := (self, imputes)) not in query.cache:
             query.cache[key] = self._drawn(query.seed, imputes=imputes)
         drawn: Posterior = query.cache[key]
         return drawn

@@ -23,11 +23,10 @@ LossSpec: TypeAlias = pd.DataFrame | LossFunction | None
 # From true configurations (T, n) and decisions (D, n), as class numbers, to costs (T, D).
 PairCosts: TypeAlias = Callable[[Array, Array], Array]
 
-
 # Up to this many configurations, the loss of every pair is tabulated once for a whole batch.
 TABULATED = 512
 
-
+# Of branch and bound.
 PAIRS_AT_ONCE = 1 << 22
 LIKELY_CANDIDATES = 1000
 

@@ -78,12 +78,7 @@ class Posterior:
                 new = self._at_level(level, targets, batch.take(where), log_prior[:, where])
                 agree = np.zeros(len(pending), dtype=bool)
                 if level != levels[0]:
-                    gaps = new.probabilities - result.probabilities[:, where]
-                    change = np.abs(gaps, out=gaps).sum(0) / 2
-                    # Draws differ from a quarter of them by root 3 times their own error.
-                    error[where] = change = change / np.sqrt(3 if self.is_bare_draws else 1)
-                    agree = np.abs(new.log_evidence - result.log_evidence[where]) < 0.05
-                    agree &= change < self.tolerance
+                    agree, error[where] = self._compare(new, result, where)
                 if self.is_bare_draws:  # levels also agree if one draw carries them both
                     effective = new.share * len(self.members[level])
                     agree &= effective >= FEWEST_DRAWS
@@ -176,6 +171,16 @@ class Posterior:
             for run in runs
         )
 
+    def _compare(
+        self, new: "Average", last: "Average", where: Array | slice
+    ) -> tuple[Array, Array]:
+        """Whether subjects agree with their `last` level, and the total variation between them."""
+        gaps = new.probabilities - last.probabilities[:, where]
+        # Draws differ from a quarter of them by root 3 times their own error.
+        change = np.abs(gaps, out=gaps).sum(0) / 2 / np.sqrt(3 if self.is_bare_draws else 1)
+        same_evidence = np.abs(new.log_evidence - last.log_evidence[where]) < 0.05
+        return same_evidence & (change < self.tolerance), change
+
     def _updates(self, query: Query, batch: Batch) -> Updates:
         rows, n_classes = batch.rows[0], len(query.prior.classes)
         terms = self.label_model.terms(query.targets.positions[rows], n_classes)
@@ -209,6 +214,8 @@ def average(predictive: Predictive, targets: Targets, batch: Batch, log_prior: A
 def _average(
     predictive: Predictive, targets: Targets, batch: Batch, log_prior: Array, cells_each: int
 ) -> Average:
+    """A few nodes at a time, with a running log unit that keeps the exponentials in range."""
+
     def at_nodes(run: slice) -> tuple[Array, Array, Array]:
         """Prior x density x weight, summed over nodes and over configurations, and its log unit."""
         nodes = predictive.take(nodes=run)
@@ -231,6 +238,7 @@ def _average(
         shift = highest
         by_node.append((masses, unit))
     mass = total.sum(0)
+    # The nodes' weights once the subject is seen; the further they move, the fewer count.
     reweighted = np.concatenate([masses * np.exp(unit - shift) for masses, unit in by_node]) / mass
     second_moment = (reweighted**2 * np.exp(np.minimum(-predictive.log_weights.T, 600))).sum(0)
     total /= mass  # eq. 20

@@ -24,7 +24,6 @@ from .empirical import Laplace
 STRETCH = 3.0
 TOLERANCE = 1e-4
 
-
 MOST_GAUSS_NODES = 24
 MOST_SUBSET_NODES = 300
 

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 WIDTH = 100
 
-
 COMPARED = ["error_rate", "auc", "brier", "log_loss"]
 
 

@@ -14,7 +14,6 @@ from ..data.arrays import Array
 # A pivot below this share of its diagonal entry is mere rounding error.
 SINGULAR_BELOW = 1e-13
 
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {

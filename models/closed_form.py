@@ -84,7 +84,7 @@ class Conjugate(ConjugatePrior):
         return self.weight > 0 and self.delta_for(n_features) > n_features - 1
 
     def omega_for(self, cohort: Cohort) -> Array:
-        """(classes, features, features)"""
+        """Omega for each class, as (classes, features, features)."""
         if self.omega is None:
             check_covariances(cohort)
             return self.delta_for(cohort.n_features) * cohort.class_covariances
@@ -204,7 +204,7 @@ class ClosedForm:
         return np.concatenate([self._log_evidence(sums) for sums in self._sums(values)])
 
     def log_posterior(self, points: Array) -> Array:
-        """The unnormalised posterior at points (count, parameters.size) of the real line."""
+        """The kernel's unnormalised posterior, at points (count, size) of `Parameters`."""
         return self.log_evidence(self.parameters.values(points)) + self.parameters.log_prior(points)
 
     def conditional(self, values: Values) -> Conditional:
@@ -248,7 +248,7 @@ class ClosedForm:
         prior = self.prior_sums(sums)
         terms = log_evidence(sums, prior, m, np, log_determinant)
         terms += log_evidence_constant(prior.dof, delta, m)
-        if delta > 0:
+        if delta > 0:  # the prior's constant h of eq. 11, as far as it exists
             terms += delta / 2 * np.linalg.slogdet(self.omega_at(sums)).logabsdet
         if self.prior.is_proper(m):
             terms += m / 2 * np.log(self.prior.weight) - log_multigamma(np.array(delta / 2), m)

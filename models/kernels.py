@@ -1,4 +1,8 @@
-"""Kernels: the correlation Psi between the targets of one class in one subject (eq. 2 to 5)."""
+"""Kernels: the correlation Psi between the targets of one class in one subject (eq. 3).
+
+The paper's are `Compound` (eq. 2), `Power` (eq. 4) and `Circular` (eq. 5). After the kernels comes
+how they are read from text and checked.
+"""
 
 import ast
 import copy
@@ -22,7 +26,6 @@ Parameter: TypeAlias = Any
 # The default prior puts the scale within 19 times the typical distance, either way, at 95%.
 SCALE_SPREAD = 1.5
 
-
 SMALLEST_NUGGET = 1e-6
 MOST_TARGETS_BY_DISTANCE = 1500  # of a subject
 KERNELS: dict[str, type["Kernel"]] = {}
@@ -35,10 +38,11 @@ def parameter(default: Parameter, *, within: tuple[float, float]) -> Parameter:
 
 @dataclass(frozen=True)
 class Kernel:
-    """With `per_class`, each class has its own value of every parameter that is not fixed.
+    """A family of correlation matrices. Each parameter is fixed, or has a prior and is free.
 
-    A kernel of your own is a subclass of `DistanceKernel`, or has the one parameter `rho`, which is
-    then the correlation of any two targets.
+    With `per_class`, each class has its own value of every free parameter. A kernel of your own is
+    a subclass of `DistanceKernel`, or has the one parameter `rho`, which is then the correlation of
+    any two targets.
     """
 
     per_class: bool = field(default=False, kw_only=True)
@@ -210,7 +214,7 @@ class DistanceKernel(Kernel):
         return [bound.scale, bound.nugget, *bound.correlation(distances, np).tolist()]
 
 
-del KERNELS["distancekernel"]
+del KERNELS["distancekernel"]  # only its subclasses can be named
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from ..data.errors import InputError
 
 Values: TypeAlias = Mapping[str, Tensor]  # of parameters, by name
 
-
 # How far from its prior's centre a coordinate is followed: 1 - rho reaches 1e-11.
 REACH = 25.0
 

@@ -19,8 +19,20 @@ from .priors import Values
 
 
 class Sums(NamedTuple):
+    """The paper's gram holds its total weight R, the mean y of eq. 7 and the scatter S of eq. 8.
+
+    It is [[R, R y'], [R y, S + R y y']].
+    """
+
     gram: Tensor  # Z' Psi^-1 Z: (..., classes, columns of Z, columns of Z)
     log_det: Tensor  # (..., classes)
+
+
+def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> "Blocks":
+    """The cohort's blocks, ready to give their `Sums` at any value of the parameters."""
+    check_complete(cohort)
+    kind = PooledBlocks if kernel.exchangeable else RaggedBlocks
+    return kind.of(cohort, kernel, by_subject=by_subject)
 
 
 class PooledBlocks(NamedTuple):
@@ -33,13 +45,14 @@ class PooledBlocks(NamedTuple):
     kernel: Kernel
     scatter: Tensor  # ([subjects,] classes, eigenvalues, columns of Z, columns of Z)
     slope: Tensor  # ([subjects,] classes, eigenvalues): each is 1 + slope * rho
-    multiplicity: Tensor
+    multiplicity: Tensor  # likewise: how often each occurs
 
     @staticmethod
     def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> "PooledBlocks":
         rows, n_classes = rows_of(cohort), cohort.n_classes
         p = rows.shape[1]
         batches = batches_by_size(cohort.blocks)
+        # Term 0 is across the means. Along them, each size of block has a term of its own.
         owners = (cohort.n_subjects * n_classes, 2) if by_subject else (n_classes, 1 + len(batches))
         scatter, slope, count = np.zeros((*owners, p, p)), np.full(owners, -1.0), np.zeros(owners)
         for term, (blocks, members) in enumerate(batches, start=1):
@@ -78,7 +91,7 @@ class PooledBlocks(NamedTuple):
         return self.sums({"rho": rho.reshape(count, *[1] * (self.slope.ndim - 2), -1)}, np)
 
     def traces(self, values: Values, forms: Array) -> tuple[Array, Array]:
-        """By subject: log|Psi| and trace(form x gram), each (draws, subjects, classes)."""
+        """log|Psi| and trace(form @ gram), each (draws, subjects, classes), without the grams."""
         rho = self.kernel.class_correlations(values, len(forms))
         eigenvalues = 1 + self.slope * rho[:, None, :, None]
         by_class = [
@@ -97,10 +110,10 @@ class RaggedBlocks(NamedTuple):
 
     kernel: Kernel
     gaps: Tensor  # for each pair of targets in a block
-    pair_class: Tensor
+    pair_class: Tensor  # likewise
     rows: Tensor  # Z
     sizes: Tensor  # for each block
-    owners: Tensor
+    owners: Tensor  # for each block, which of the sums it adds to
     counts: Tensor  # ([subjects,] classes): each owner's targets
 
     @staticmethod
@@ -160,14 +173,8 @@ class RaggedBlocks(NamedTuple):
 Blocks: TypeAlias = PooledBlocks | RaggedBlocks
 
 
-def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> Blocks:
-    check_complete(cohort)
-    kind = PooledBlocks if kernel.exchangeable else RaggedBlocks
-    return kind.of(cohort, kernel, by_subject=by_subject)
-
-
 def rows_of(cohort: Cohort) -> Array:
-    """Z, for all targets."""
+    """Z, for all targets, and row by row in memory."""
     rows = np.empty((len(cohort.index), cohort.design.shape[1] + cohort.n_features))
     return np.concatenate([cohort.design, cohort.centred], axis=1, out=rows)
 

@@ -15,7 +15,6 @@ from .residuals import ClassResiduals, directions
 # With fewer units than these, no p-value could fall below 0.01.
 FEWEST_UNITS = 5
 
-
 # What to try if a check is flagged.
 ON_SEPARABILITY = (
     "The model gives all features one correlation, so it overstates some and understates others. "

@@ -24,7 +24,7 @@ from .model import (
     EFFECT_STRENGTH,
     OUTLIER_PRIOR,
     OUTLIER_WIDTH,
-    FeatureModel,
+    MixedModel,
     Point,
     effect_target,
     outlier_density,
@@ -37,18 +37,14 @@ PRIOR_WEIGHT = 0.1  # of the kernel's prior: as in eq. 19 the data decide, unles
 
 # The log likelihood has converged once a round gains less than this, and this for each target.
 CONVERGED_WITHIN = 0.02
-CONVERGED_FOR_EACH = {
-    "normal": 1e-5,
-    "heavy": 5e-4,
-}  # outliers can drift for long, to little effect
+CONVERGED_FOR_EACH = 1e-5
+CONVERGED_WITH_OUTLIERS = 5e-4  # they drift for long, to little effect
 
 
 @dataclass(frozen=True)
 class Estimate:
     point: Point
-    winsorised: (
-        Cohort  # without missing values or, under heavy tails, outlying ones: for scales and priors
-    )
+    winsorised: Cohort  # without gaps or, under heavy tails, outlying values: it sets the priors
     prior: Conjugate  # of mu and Sigma, with its final Omega
     weight: Array  # (classes,): the effective number of targets, for the mean
     count: Array  # and for the covariance, with the prior's
@@ -56,15 +52,16 @@ class Estimate:
     outlier_rate: float
 
 
-def estimate(cohort: Cohort, assumed: FeatureModel) -> Estimate:
+def estimate(cohort: Cohort, assumed: MixedModel) -> Estimate:
     search, previous = _Search(cohort, assumed), -np.inf
-    each = CONVERGED_FOR_EACH[assumed.tails]
+    each = CONVERGED_WITH_OUTLIERS if assumed.heavy_tails else CONVERGED_FOR_EACH
+    has_effects = assumed.subject_effect or assumed.class_effect
     for number in progress(range(MOST_ROUNDS), "Estimating"):
         stop_if_abandoned()
         of_outliers = search.weigh_outliers()
         if number < _kernel_moves(cohort, assumed):
             search.move_kernel()
-        for _ in range(2 if assumed.heavy_tails and not assumed.effects else 4):
+        for _ in range(2 if assumed.heavy_tails and not has_effects else 4):
             log_density = search.step() + of_outliers
         if abs(log_density - previous) < CONVERGED_WITHIN + each * len(cohort.index):
             break
@@ -72,14 +69,14 @@ def estimate(cohort: Cohort, assumed: FeatureModel) -> Estimate:
     return search.result()
 
 
-def _kernel_moves(cohort: Cohort, assumed: FeatureModel) -> float:
+def _kernel_moves(cohort: Cohort, assumed: MixedModel) -> float:
     """Each is dozens of steps' work, and on a wide table would only follow Sigma's noise."""
     n, m = cohort.features.shape
     return 0 if assumed.is_separable and n < 5 * m else max(2e8 / (n * m**3), 3)
 
 
 class _Search:
-    def __init__(self, cohort: Cohort, assumed: FeatureModel) -> None:
+    def __init__(self, cohort: Cohort, assumed: MixedModel) -> None:
         self.cohort, self.assumed = cohort, assumed
         self.marginal = Marginal(cohort, assumed.kernel)
         self.parameters = assumed.kernel.parameters_for(cohort)
@@ -142,7 +139,7 @@ class _Search:
     def _sigma(self, scatter: Array, count: Array) -> Array:
         if self.outliers is not None:  # or the normal part could close in on tied values
             scatter, count = scatter + 2 * self.outliers.scale / OUTLIER_WIDTH**2, count + 2
-        if self.assumed.is_shrunk:
+        if isinstance(self.assumed.covariance_prior, Shrunk):
             self.omega = self.strength * pooled_target(scatter, count)
         self.count = count + self.strength
         return np.asarray((scatter + self.omega) / self.count[:, None, None])
@@ -201,7 +198,7 @@ class _Search:
 
     def result(self) -> Estimate:
         point, m, prior = self.point, self.cohort.n_features, self.given
-        if self.assumed.is_shrunk:
+        if isinstance(self.assumed.covariance_prior, Shrunk):
             prior = toward(self.omega / self.strength, self.strength)
         elif prior.omega is None and m > 1:  # as eq. 18
             prior = replace(prior, omega=prior.delta_for(m) * point.sigma)

@@ -13,13 +13,13 @@ from ...inference.fit import Fit, summarise_draws, summarise_estimates
 from ...inference.label_prior import LabelModel
 from ...inference.posterior import Posterior
 from ...inference.predictive import Predictive, Student
-from ...models.closed_form import Conditional, Conjugate
+from ...models.closed_form import Conditional, Conjugate, ConjugatePrior
 from ...models.kernels import Kernel
 from ...models.priors import Values
 from ...models.sums import Sums
-from ..shrinkage import with_strength
+from ..shrinkage import Shrunk, with_strength
 from .estimate import Estimate, estimate
-from .model import OF_VARIABLE, FeatureModel
+from .model import OF_VARIABLE, MixedModel
 from .predictive import Mixed, affordable_draws
 
 # Which targets are outliers is summed over up to this many ways, and beyond that sampled.
@@ -42,7 +42,7 @@ class MixedFit(Fit):
 
 def fit_mixed(
     cohort: Cohort,
-    assumed: FeatureModel,
+    assumed: MixedModel,
     sampling: Sampling,
     rng: np.random.Generator,
     *,
@@ -55,15 +55,15 @@ def fit_mixed(
         fit = _by_nuts(cohort, assumed, found, sampling, rng, collapse)
     else:
         fit = _at_estimate(cohort, assumed, found, sampling, rng)
-    return with_strength(fit, found.prior) if assumed.is_shrunk else fit
+    return with_strength(fit, found.prior) if isinstance(assumed.covariance_prior, Shrunk) else fit
 
 
-def graph_around(cohort: Cohort, assumed: FeatureModel, found: Estimate, collapse: bool) -> Any:
+def graph_around(cohort: Cohort, assumed: MixedModel, found: Estimate, collapse: bool) -> Any:
     """The PyMC model, whose Omega, scales and outliers come from the estimate."""
     from .pymc import mixed_model  # PyMC is slow to import
 
-    if assumed.is_conjugate:
-        assumed = replace(assumed, covariance_prior=found.prior)
+    if isinstance(assumed.covariance_prior, ConjugatePrior):
+        assumed = assumed._replace(covariance_prior=found.prior)
     return mixed_model(
         cohort, assumed, found.winsorised, found.point, found.outliers, collapse=collapse
     )
@@ -71,7 +71,7 @@ def graph_around(cohort: Cohort, assumed: FeatureModel, found: Estimate, collaps
 
 def _at_estimate(
     cohort: Cohort,
-    assumed: FeatureModel,
+    assumed: MixedModel,
     found: Estimate,
     sampling: Sampling,
     rng: np.random.Generator,
@@ -97,7 +97,7 @@ def _at_estimate(
     return MixedFit(cohort, Posterior.single(nodes), draws, summary)
 
 
-def _closed_form(kernel: Kernel, found: Estimate, assumed: FeatureModel) -> Student:
+def _closed_form(kernel: Kernel, found: Estimate, assumed: MixedModel) -> Student:
     """Where only values are missing, mu and Sigma are integrated given the expected sums."""
     point, prior = found.point, assumed.covariance_prior
     m = point.mean.shape[1]
@@ -111,7 +111,7 @@ def _closed_form(kernel: Kernel, found: Estimate, assumed: FeatureModel) -> Stud
 
 def _by_nuts(
     cohort: Cohort,
-    assumed: FeatureModel,
+    assumed: MixedModel,
     found: Estimate,
     sampling: Sampling,
     rng: np.random.Generator,
@@ -121,9 +121,8 @@ def _by_nuts(
 
     model, kernel = graph_around(cohort, assumed, found, collapse), assumed.kernel
     names = [n for n in (*kernel.free, *OF_VARIABLE, "stray_rate", "gram") if n in model.named_vars]
-    draws = sample(
-        model, names, sampling, rng, jitter=0.5
-    )  # further out, all could become outliers
+    # From starts further out, all targets could become outliers.
+    draws = sample(model, names, sampling, rng, jitter=0.5)
     chosen = rng.permutation(draws.count)[: affordable_draws(*found.point.mean.shape)]
     nodes: Predictive | None = None
     if "gram" in names:  # mu and Sigma were integrated out

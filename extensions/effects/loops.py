@@ -17,7 +17,6 @@ from ...models._linalg import compiled, inner
 
 NOBODY = -1
 
-
 TRADES = 3  # tried for each target, where a prior on counts resists changes of single ones
 
 

@@ -8,17 +8,17 @@ subject. An outlier is a Student t about its class, twice as wide as the bulk of
 the paper's Omega, that density is taken from the training table; their share is a parameter.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort, Targets
-from ...models.closed_form import MU, SIGMA, ConjugatePrior, CovariancePrior
+from ...models.closed_form import MU, SIGMA, CovariancePrior
 from ...models.kernels import Kernel
 from ...models.priors import Beta, Values
-from ..shrinkage import Shrunk, pooled_covariance, pooled_target
+from ..shrinkage import pooled_covariance, pooled_target
 from ..students import Students
 
 # T and B are inverse Wishart, with this share of the pooled covariance as their mean, and with the
@@ -26,10 +26,8 @@ from ..students import Students
 EFFECT_SHARE = 0.2
 EFFECT_STRENGTH = 2.0
 
-
 EFFECT = ("feature", "other_feature")
 OF_VARIABLE = {"mu": MU, "Sigma": SIGMA, "subject_covariance": EFFECT, "class_covariance": EFFECT}
-
 
 OUTLIER_PRIOR = Beta(1, 9)
 OUTLIER_DOF = 4.0
@@ -37,43 +35,20 @@ OUTLIER_WIDTH = 2.0
 STEPS = 12
 WINSORISED = 0.01  # the probability of lying further out than a winsorised target
 
-
 MOST_DENSE_VALUES = 300  # of a subject whose covariance is written out
 
 
-@dataclass(frozen=True)
-class FeatureModel:
-    """What is assumed of the features, given the labels."""
-
+class MixedModel(NamedTuple):
     kernel: Kernel
     covariance_prior: CovariancePrior
-    effects: str | None = None
-    tails: str = "normal"
-
-    @property
-    def subject_effect(self) -> bool:
-        return self.effects in ("subject", "both")
-
-    @property
-    def class_effect(self) -> bool:
-        return self.effects in ("class", "both")
-
-    @property
-    def heavy_tails(self) -> bool:
-        return self.tails == "heavy"
-
-    @property
-    def is_shrunk(self) -> bool:
-        return isinstance(self.covariance_prior, Shrunk)
-
-    @property
-    def is_conjugate(self) -> bool:
-        return isinstance(self.covariance_prior, ConjugatePrior)
+    subject_effect: bool
+    class_effect: bool
+    heavy_tails: bool
 
     @property
     def is_separable(self) -> bool:
-        """Whether complete features follow the paper's likelihood."""
-        return self.effects is None and not self.heavy_tails
+        """Whether it is the paper's model, and only has values missing."""
+        return not (self.subject_effect or self.class_effect or self.heavy_tails)
 
 
 class Point(NamedTuple):
@@ -116,9 +91,8 @@ def robust_classes(cohort: Cohort) -> Students:
     for _ in range(STEPS):
         residuals = x - mean[labels]
         squares = Students(0 * mean[:1], scale[None], np.array([OUTLIER_DOF])).squares(residuals)[0]
-        weights = (
-            (OUTLIER_DOF + observed.sum(1, keepdims=True)) / (OUTLIER_DOF + squares) * observed
-        )
+        seen = observed.sum(1, keepdims=True)
+        weights = (OUTLIER_DOF + seen) / (OUTLIER_DOF + squares) * observed
         residuals = np.nan_to_num(residuals)
         mean = mean + members @ (weights * residuals) / (members @ weights)
         rows = np.sqrt(weights) * residuals
@@ -135,8 +109,7 @@ def outlier_density(classes: Students) -> Students:
 def winsorise(cohort: Cohort, classes: Students) -> tuple[Cohort, Array]:
     """With gaps filled and outlying targets drawn in; and 0 for those, 1 for the others."""
     own, centre = (np.arange(len(cohort.index)), cohort.labels), classes.mean[cohort.labels]
-    excess = (classes.squares(cohort.features)[0] / classes.limits(cohort.features, WINSORISED))[
-        own
-    ]
+    limits = classes.limits(cohort.features, WINSORISED)
+    excess = (classes.squares(cohort.features)[0] / limits)[own]
     features = centre + np.nan_to_num(cohort.features - centre) / np.sqrt(excess.clip(1))[:, None]
     return replace(cohort, features=features), (excess <= 1).astype(float)

@@ -27,7 +27,6 @@ MOST_DRAWN_CELLS = 10_000_000
 MOST_NANOSECONDS = 1e9
 USUAL_NODES = 128
 
-
 # A target's density on its own is raised to this power to propose its class, and its probability
 # of being an outlier is kept this far from certain, so that its subject can overrule both.
 PROPOSAL_POWER = 0.75

@@ -23,12 +23,12 @@ from ...models.pymc import (
 )
 from ...models.sums import RaggedBlocks, Sums, log_likelihood
 from ..students import Students
-from .model import EFFECT, EFFECT_STRENGTH, OUTLIER_PRIOR, FeatureModel, Point, effect_target
+from .model import EFFECT, EFFECT_STRENGTH, OUTLIER_PRIOR, MixedModel, Point, effect_target
 
 
 def mixed_model(
     cohort: Cohort,
-    assumed: FeatureModel,
+    assumed: MixedModel,
     winsorised: Cohort,
     around: Point,
     outliers: Students | None,

@@ -12,13 +12,7 @@ import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
 from ...inference._subsets import all_configurations
-from ...inference.configurations import (
-    Component,
-    Configurations,
-    Job,
-    Query,
-    plan,
-)
+from ...inference.configurations import Component, Configurations, Job, Query, plan
 from .stack import abridged, mixture_of
 
 FEWEST_DRAWS = 4096
@@ -36,9 +30,8 @@ def plan_apart(component: Component, query: Query, far: Array) -> list[Job]:
     incomplete = np.bincount(subjects, targets.missing.any(1) & ~apart) > 0
     jobs = plan(component, query, np.flatnonzero(counts == 0))
     for count, kind in product(np.unique(counts[counts > 0]), [~incomplete, incomplete]):
-        jobs += plan(
-            _Apart(component, apart, int(count)), query, np.flatnonzero(kind & (counts == count))
-        )
+        alike = np.flatnonzero(kind & (counts == count))
+        jobs += plan(_Apart(component, apart, int(count)), query, alike)
     return jobs
 
 

@@ -17,7 +17,6 @@ from ..students import Students
 DRAWS = 2048
 RUNNERS_UP = 39
 
-
 MOST_CLUSTERS = 8
 CLUSTER_DOF = 10.0
 NORMAL_DOF = 1e7

@@ -15,12 +15,13 @@ from ...inference.label_prior import LabelPrior
 
 EFFECTIVE_DRAWS = 100  # that any sample of configurations is taken to be worth
 
-
 MOST_KEPT = 1 << 13  # of enumerated configurations that are combined with sampled ones
 
 
 @dataclass(frozen=True)
 class Stack:
+    """A `Component` that is made of others."""
+
     variants: tuple[Component, ...]
     weights: Array
     rates: Array  # of the classes in training

@@ -24,7 +24,6 @@ ROUGH_BELOW = 0.1  # of effort
 WANTED_ERROR = 0.004
 WANTED_MEAN_ERROR = 0.014
 
-
 # For the search of the most probable configurations.
 CHAINS = 24
 POWERS = (2, 4, 8, 30, 4, 2, 30)  # of the posterior: into a mode, around it, and in again

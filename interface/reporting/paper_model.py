@@ -27,7 +27,6 @@ KEPT_FOR_NUTS = ("draws", "tune", "chains", "target_accept", "random_state")
 # The sum of cubed block sizes up to which a kernel of distance is fitted without being asked for.
 AFFORDABLE = 2e6
 
-
 MOST_PANELS = 12
 COMPARED = {
     "elpd_diff": "elpd less\nthe best",
