@@ -2,8 +2,10 @@
 
 from itertools import product
 
+import arviz_stats
 import numpy as np
 import pandas as pd
+import xarray as xr
 from scipy import stats
 from scipy.special import logsumexp, multigammaln
 
@@ -120,3 +122,10 @@ def as_dict(joint, subject):
 
 def largest_gap(first, second):
     return max(abs(first.get(key, 0) - second.get(key, 0)) for key in first.keys() | second.keys())
+
+
+def assert_mean(idata, name, known):
+    """Within four Monte Carlo standard errors."""
+    draws = xr.Dataset({name: idata.posterior[name]})
+    error = arviz_stats.mcse(draws, method="mean")[name]
+    assert (abs(draws[name].mean(("chain", "draw")) - known) < 4 * error).all()

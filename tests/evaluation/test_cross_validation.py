@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import Client
+from numpy.testing import assert_allclose
 from sklearn import metrics, model_selection
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import GroupKFold, GroupShuffleSplit, KFold, LeaveOneGroupOut
 from sklearn.pipeline import make_pipeline
+from tables import simulated
 
 import cotarget as ct
 from cotarget.evaluation.cross_validation import cross_validate
@@ -162,3 +164,13 @@ def test_refitted_folds_run_on_a_dask_cluster(train):
     with cluster, joblib.parallel_config("dask"):
         remote = cross_validate(pipeline, train, "label", 3, n_jobs=-1)
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(remote)).probabilities, local)
+
+
+@pytest.mark.filterwarnings("ignore:.*far from every class")
+def test_a_held_out_subjects_distances_do_not_reach_the_prior_of_the_scale():
+    table = simulated(ct.Exponential(60, 0.1), 6, sizes=(2, 2))
+    out = table["subject"] == "s1"
+    table.loc[~out, ["x", "y", "z"]] /= 4
+    model = ct.JointClassifier(kernel="exponential(nugget=0.1)", method="quadrature")
+    found = cross_validate(model, table, "label", baselines=()).probabilities[out]
+    assert_allclose(found, model.fit(table[~out], "label").predict_proba(table[out]), atol=1e-4)

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 from tables import composed, fit, stack, with_labels
 
 import cotarget as ct
+from cotarget.extensions.composition import AnyComposition
 
 PAIRED, UNMIXED, NONE_HEALTHY = [(1, 1)], [(4, 0), (0, 4)], [(1, 1), (2, 1), (3, 1), (2, 2)]
 OTHERS = [[(2, 0)], [(4, 0)], [(3, 1)], [(0, 4)], [(2, 2)], [(1, 0), (0, 1)]]
@@ -75,3 +77,9 @@ def test_the_command_says_which_it_did(run):
         assert said in " ".join(run("fit", "table.csv", "--out", "m.nc", *options).stdout.split())
     refused = run("fit", "table.csv", "--out", "m.nc", "--same-design", "--shrink", status=2)
     assert "--same-design is for the stack" in refused.stderr
+
+
+def test_at_equal_rates_the_prior_for_any_composition_is_dirichlet_multinomial():
+    factors = AnyComposition(np.array([0.5, 0.5]), 0.4).by_count(np.arange(6.0), np)
+    found = stats.binom.pmf(range(6), 5, 0.5) * np.exp(factors[0] + factors[1, ::-1])
+    assert found / found.sum() == pytest.approx(stats.betabinom.pmf(range(6), 5, 2 / 0.4, 2 / 0.4))

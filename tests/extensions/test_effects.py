@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 from tables import covariance, fit, simulated, with_effects, with_gaps
 
 import cotarget as ct
@@ -120,10 +121,31 @@ def test_slopes_of_the_marginal_likelihood_are_its_derivatives(kernel):
 def test_the_fast_estimate_recovers_effects_from_a_table_with_gaps():
     subjects = 3000
     table = with_gaps(with_effects(simulated(ct.Independent(), subjects), T, B), 0.15)
-    at = dense_mixed.parameters(fit(table, "independent", "empirical", effects="both"))
+    model = fit(table, "independent", "empirical", effects="both")
+    at = dense_mixed.parameters(model)
     # An entry's standard error is about the total variance, 2.5, times sqrt(2 / subjects) / 2.
     assert_allclose(at["subject_covariance"], T, atol=5 / np.sqrt(2 * subjects) * 2)
     assert_allclose(at["class_covariance"], B, atol=5 / np.sqrt(2 * subjects) * 2)
+    total = T + B + np.mean(at["Sigma"], axis=0)
+    shares = [np.trace(np.linalg.solve(total, effect)) / 3 for effect in (T, B)]
+    assert_allclose(model.summary_.loc[["subject_share", "class_share"], "mean"], shares, atol=0.02)
+
+
+@pytest.mark.parametrize("share", [0.02, 0.25])
+def test_the_fast_estimates_rate_of_outliers_is_the_mean_of_their_probabilities(share):
+    """With SciPy's densities, and the Beta(1, 9) prior."""
+    table, rng = simulated(ct.Independent(), 200), np.random.default_rng(0)
+    outlying = rng.random(len(table)) < share
+    table.loc[outlying, FEATURES] += 30 * rng.standard_normal((outlying.sum(), 3))
+    model = fit(table, "independent", "empirical", tails="heavy")
+    at, wide = dense_mixed.parameters(model), model.record_.fit.posterior.nodes.outliers
+    rate, count = float(at["stray_rate"]), 0
+    for c, (_, rows) in enumerate(table.groupby("label")):
+        normal = stats.multivariate_normal(at["mu"][c], at["Sigma"][c]).pdf(rows[FEATURES])
+        outlier = stats.multivariate_t(wide.mean[c], wide.scale[c], 4).pdf(rows[FEATURES])
+        count += (rate * outlier / (rate * outlier + (1 - rate) * normal)).sum()
+    assert rate == pytest.approx((count + 1) / (len(table) + 10), rel=0.02)
+    assert rate > outlying.mean()
 
 
 def test_a_subject_effect_is_learned_from_unlabelled_targets():

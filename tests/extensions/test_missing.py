@@ -7,13 +7,15 @@ import dense
 import numpy as np
 import pandas as pd
 import pytest
+from dense_mixed import label_probabilities
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from tables import fit, simulated, with_gaps
+from tables import fit, simulated, with_gaps, with_labels
 
 import cotarget as ct
 from cotarget.estimators.idata import parameters_of
 from cotarget.extensions import missing
+from cotarget.extensions.effects.predictive import MOST_DRAWS
 from cotarget.inference import configurations
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
@@ -76,6 +78,26 @@ def test_all_three_routes_agree(monkeypatch):
         gaps = (other.probabilities - imputed.probabilities).abs().max(axis=1)
         assert (gaps < 4 * np.hypot(other.error, imputed.error)).all()
         assert other.error.max() < 0.03
+
+
+def test_a_sampled_subjects_error_includes_that_of_the_draws(monkeypatch):
+    """Even for a target that every particle agrees on."""
+    model = fit(simulated(ct.Compound(0.6), 200, gap=8))
+    rows = with_gaps(simulated(ct.Compound(0.6), 1, sizes=(3, 3), gap=8, seed=4), 0.1)
+    monkeypatch.setattr(missing, "MOST_SUBSETS", 0)
+    monkeypatch.setattr(configurations, "MOST_CONFIGURATIONS", 1)
+    assert model.predict_joint(rows, effort=0.1).error.min() >= 0.5 / np.sqrt(MOST_DRAWS)
+
+
+def test_a_learned_prior_holds_for_a_subject_with_missing_values():
+    table, rows = (with_labels({"clustering": 0.6}, count, seed=count) for count in (30, 1))
+    rows.loc[0, "f2"] = np.nan
+    plain, learned = (fit(table, "compound(rho=0.4)", label_prior=p) for p in ("rates", "counts"))
+    rates = table["label"].value_counts(normalize=True).sort_index()
+    prior = label_probabilities(rows, rates.to_numpy(), learned.summary_["mean"].to_dict(), 4)
+    weights = dict(zip(product("abc", repeat=4), prior, strict=True))
+    expected = plain.predict_joint(rows, weights.get).probabilities
+    assert_allclose(learned.predict_proba(rows), expected, atol=1e-9)
 
 
 def test_a_labelled_row_without_features_is_scored_by_the_rates_and_changes_nothing(train, new):

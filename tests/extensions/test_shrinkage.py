@@ -45,6 +45,12 @@ def test_the_strength_follows_how_much_the_covariances_differ():
     assert found[100] > 3 * found[10]
 
 
+def test_the_strength_is_learned_under_the_kernels_correlation():
+    correlated, unpaired = (simulated(ct.Compound(0.8), 40, sizes=(n, n)) for n in (4, 1))
+    assert abs(np.log(strength(correlated, "compound(rho=0.8)") / strength(correlated))) > 0.1
+    assert strength(unpaired, "compound(rho=0.8)") == pytest.approx(strength(unpaired))
+
+
 def test_equal_covariances_get_far_more_than_the_priors_six_targets():
     table = ct.simulate(np.eye(3), np.eye(3), np.ones((100, 3), int), "independent", seed=0)
     assert strength(table) > 6 * np.exp(1.5)

@@ -1,12 +1,10 @@
 """Real sampling, against the closed form. Tolerances are four Monte Carlo standard errors."""
 
-import arviz_stats
 import dense
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 from scipy import stats
 from tables import fit, simulated
@@ -14,12 +12,6 @@ from tables import fit, simulated
 import cotarget as ct
 from cotarget.inference import _compile_cache
 from cotarget.inference.draws import Draws, check_draws
-
-
-def assert_mean(idata, name, known):
-    draws = xr.Dataset({name: idata.posterior[name]})
-    error = arviz_stats.mcse(draws, method="mean")[name]
-    assert (abs(draws[name].mean(("chain", "draw")) - known) < 4 * error).all()
 
 
 def assert_configurations(posterior, cohort, new, known, batches=16):
@@ -42,10 +34,10 @@ def assert_configurations(posterior, cohort, new, known, batches=16):
 @pytest.mark.parametrize("collapse", [True, False])
 def test_both_samplers_agree_with_the_closed_form(train, new, expected, collapse):
     known, model = expected["compound, full Bayes"], fit(train, method="nuts", collapse=collapse)
-    assert_mean(model.idata_, "rho", known["rho_mean_sd"][0])
+    dense.assert_mean(model.idata_, "rho", known["rho_mean_sd"][0])
     sd, ess = model.summary_.loc["rho", ["sd", "ess"]]
     assert abs(sd / known["rho_mean_sd"][1] - 1) < 4 / np.sqrt(ess)
-    assert_mean(
+    dense.assert_mean(
         model.idata_,
         "Sigma",
         fit(train, draws=50_000).idata_.posterior["Sigma"].mean(("chain", "draw")),

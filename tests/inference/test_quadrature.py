@@ -1,3 +1,4 @@
+import warnings
 from dataclasses import replace
 
 import dense
@@ -13,7 +14,7 @@ import cotarget as ct
 from cotarget.inference.empirical import laplace_approximation
 from cotarget.inference.posterior import Posterior
 from cotarget.inference.predictive import Student
-from cotarget.inference.quadrature import Rule, integrate, with_tails
+from cotarget.inference.quadrature import Rule, importance_sample, integrate, with_tails
 
 
 def moments(weights, x):
@@ -41,6 +42,22 @@ def test_a_beta_prior(train):
     assert_allclose(found, moments(weights, x), atol=1e-6)
 
 
+@pytest.mark.parametrize("method", ["quadrature", "nuts"])
+def test_the_summarys_interval_holds_ninety_percent(train, method):
+    x = np.linspace(0.0025, 0.9975, 200)
+    below = softmax([dense.log_evidence(train, dense.compound(rho)) for rho in x]).cumsum()
+    ends = fit(train, method=method).summary_.loc["rho", ["5%", "95%"]]
+    # Four standard errors of a 5% tail, from at least 1,000 effective draws.
+    tolerance = 0.003 if method == "quadrature" else 4 * np.sqrt(0.05 * 0.95 / 1000)
+    assert_allclose(np.interp(ends, x + 0.0025, below), [0.05, 0.95], atol=tolerance)
+
+
+def test_every_subject_is_refined_until_its_levels_agree():
+    model, new = fit(simulated(ct.Compound(0.6), 5)), simulated(ct.Compound(0.6), 300, seed=1)
+    with warnings.catch_warnings(action="ignore", category=ct.CotargetWarning):
+        assert 0 < model.predict_joint(new).error.max() < 1e-3
+
+
 def test_two_parameters(train, new):
     nodes, weights = np.polynomial.legendre.leggauss(16)
     scales, nuggets = np.meshgrid(50 + 125 * (nodes + 1), 0.25 * (nodes + 1))
@@ -52,6 +69,16 @@ def test_two_parameters(train, new):
     )
     model = fit(train, ct.Exponential(scale=(50, 300), nugget=(0, 0.5)))
     assert dense.largest_gap(dense.as_dict(model.predict_joint(subject), "s2-002"), known) < 1e-4
+
+
+def test_importance_sampling_meets_the_grid(train):
+    """It stands in for the grid beyond two parameters, where nothing else could check it."""
+    form = ct.ClosedForm(ct.Cohort.from_table(train), "compound(per_class=True)")
+    grid = integrate(form, laplace_approximation(form))
+    found = importance_sample(form, Rule.of(grid.draw(500, np.random.default_rng(0))))[0]
+    mean, sd = moments(grid.rule.weights, grid.rule.points)
+    # Four standard errors of 4,096 independent points, which Sobol's beat.
+    assert_allclose(moments(found.weights, found.points), [mean, sd], atol=sd.min() / 16)
 
 
 @pytest.mark.parametrize(("rho", "spread"), [(0.3, 0.02), (0.8, 1.5)])

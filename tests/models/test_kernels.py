@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from sklearn.gaussian_process.kernels import Matern
 from tables import fit, simulated
-from test_nuts import assert_mean
 
 import cotarget as ct
 from cotarget.models.kernels import as_kernel
@@ -84,11 +83,13 @@ def test_nuts_recovers_the_parameters_and_agrees_with_quadrature(kernel, truth):
     assert (summary["sd"] < 0.6 * flat).all()
     if len(flat) > 2:
         exact = model.record_.fit.posterior.without_draws(model.record_.fit.form).level(-1)
-        assert_mean(model.idata_, "scale", np.exp(exact.log_weights[0]) @ exact.values["scale"])
+        dense.assert_mean(
+            model.idata_, "scale", np.exp(exact.log_weights[0]) @ exact.values["scale"]
+        )
         return
     exact = fit(table, kernel)
     for name in truth:
-        assert_mean(model.idata_, name, exact.summary_["mean"].filter(like=name).squeeze())
+        dense.assert_mean(model.idata_, name, exact.summary_["mean"].filter(like=name).squeeze())
     # A probability's own spread over the posterior is at most 1/2.
     error = 0.5 / np.sqrt(summary["ess"].min())
     assert_allclose(model.predict_proba(new), exact.predict_proba(new), atol=error)
