@@ -138,17 +138,20 @@ def in_each_fold(
     """
     if not len(held_out):
         return []
-    tasks = (delayed(_run)(task, k, listing(ids[fold], 3)) for k, fold in enumerate(held_out))
+    tasks = (delayed(_run)(task, k, fold, ids) for k, fold in enumerate(held_out))
     done = list(progress(Parallel(n_jobs, return_as="generator")(tasks), "Folds", len(held_out)))
     for message in list(dict.fromkeys(message for _, said in done for message in said))[:3]:
         warn(f"In a fold: {message}")
     return [result for result, _ in done]
 
 
-def _run(task: Callable[[int], Result], number: int, subjects: str) -> tuple[Result, list[str]]:
+def _run(
+    task: Callable[[int], Result], number: int, fold: Array, ids: Index
+) -> tuple[Result, list[str]]:
     with held_warnings(in_fold=True) as said:
         try:
             result = task(number)
         except InputError as error:
+            subjects = listing(ids[fold], 3)
             raise InputError(f"In the fold that holds out {subjects}: {error}") from None
     return result, said
