@@ -31,7 +31,7 @@ WORKING_CELLS = 1 << 18
 
 @dataclass(frozen=True)
 class Posterior:
-    """Weighted nodes, in levels of rising accuracy. It is the paper's `Component`.
+    """Weighted nodes, in levels of rising accuracy: the `Component` of the paper's model.
 
     The first levels compress the bulk of the posterior to a few nodes, which serve most subjects.
     The last three are wide: nested rules that reach far into the tails, for an unusual subject.

@@ -192,7 +192,7 @@ class Separable(Predictive):
 class Student(Separable):
     """With mu and Sigma integrated out (eq. 14), a class's targets are a matrix t.
 
-    R, L and v are those of `Conditional`, and E is the features less its mean. With
+    R, L and v are `Conditional`'s weight, L and dof, and E is the features less its mean. With
     A = Psi + 11'/R and B = A + E L^-1 E', the subset S of s targets has
 
     log f(S) = lgamma_m((v+s)/2) - lgamma_m(v/2) - s/2 log|pi L|

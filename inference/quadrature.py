@@ -1,4 +1,4 @@
-"""Weighted points for the average over the kernel's posterior, which eq. 16 takes over draws.
+"""Weighted points for the integral of eq. 15, which eq. 16 takes on an even grid.
 
 `integrate` lays a grid far into the posterior's tails. `compress` reduces that grid, or thousands
 of NUTS's draws, to the few nodes that most new subjects need.

@@ -2,6 +2,7 @@
 
 Read this beside the paper. It is written to be followed, and is slow: every subject and every
 configuration is worked out afresh. The rest of cotarget computes the same things faster.
+There is one correction, in `log_predictive`, by which rho is weighted by its posterior.
 
 A block holds the targets of one class in one subject, a row each: the paper's Y, transposed.
 """
@@ -124,6 +125,7 @@ def log_predictive(
     """Eq. 14: the evidence once the new subject's targets have joined their classes.
 
     That is the density of the new subject given the training data, times the evidence of those.
+    As printed, eq. 14 drops the training blocks' |Psi|, though it depends on rho.
     """
     total = 0.0
     for label, (blocks, omega) in enumerate(zip(training, omegas, strict=True)):

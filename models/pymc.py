@@ -112,9 +112,13 @@ def means_and_covariances(cohort: Cohort, prior: CovariancePrior) -> tuple[Tenso
     """Create `mu` and `Sigma` in the current model."""
     if isinstance(prior, Conjugate):
         mu, sigma = _conjugate(prior, cohort)
-    else:
-        assert callable(prior)
+    elif callable(prior):
         mu, sigma = prior(cohort)
+    else:
+        raise InputError(
+            "prior must be Conjugate(...), Shrunk(...), LKJ(...) or a function of the cohort, "
+            f"not {prior!r}."
+        )
     named = pm.modelcontext(None).named_vars
     mu = mu if "mu" in named else pm.Deterministic("mu", mu, dims=MU)
     return mu, sigma if "Sigma" in named else pm.Deterministic("Sigma", sigma, dims=SIGMA)

@@ -157,7 +157,7 @@ class Pooled:
 
 
 def _integrate(root: Array, precision: Array, information_vector: Array) -> tuple[Array, Array]:
-    """An effect's variance given data of this information, and their log density ratio."""
+    """An effect's posterior variance, and the log of its factor in the data's density."""
     if not root.any():
         return np.zeros_like(precision), np.zeros(len(information_vector))
     log_det, inverse = invert(np.eye(information_vector.shape[1]) + root.mT @ precision @ root)

@@ -17,7 +17,7 @@ class Updates(ABC):
 
     psi: "SubjectPsi"
     label_proposal: Array  # (targets, classes): log factors that the sampler moves into its base
-    outlier_proposal: Array  # (targets or 0,): likewise, each one's probability of being an outlier
+    outlier_proposal: Array  # (targets or 0,): each one's proposed chance of being an outlier
     places: Array  # (targets, any): features in comparable units
     nanoseconds: float  # of a sweep, roughly
 

@@ -153,3 +153,8 @@ def test_a_proper_prior_can_be_drawn_from(train):
     mu, sigma = pm.draw([model["mu"], model["Sigma"]], 500, random_seed=0, mode="FAST_COMPILE")
     assert stats.kstest(sigma[:, 1, 2, 2], stats.invgamma(5, scale=4).cdf).pvalue > 1e-3
     assert stats.kstest((mu[:, 0, 1] - 2) / np.sqrt(sigma[:, 0, 1, 1] / 4), "norm").pvalue > 1e-3
+
+
+def test_a_prior_of_another_kind_is_refused(train):
+    with pytest.raises(ct.InputError, match=r"must be Conjugate.*not 'shrunk'"):
+        ct.full_model(ct.Cohort.from_table(train), "compound", "shrunk")
