@@ -130,11 +130,23 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self.trained_.predict(X, prior, known, positive, effort)
 
     def predict_proba(self, X: pd.DataFrame) -> Array:
-        """(targets, classes): marginal probabilities, in the row order of X."""
+        """(targets, classes): marginal probabilities, in the row order of X.
+
+        Parameters
+        ----------
+        X
+            As for `predict_joint`.
+        """
         return self.predict_joint(X).probabilities.to_numpy(copy=True)
 
     def predict(self, X: pd.DataFrame) -> Array:
-        """Each target's most probable class, which minimises the expected number of errors."""
+        """Each target's most probable class, which minimises the expected number of errors.
+
+        Parameters
+        ----------
+        X
+            As for `predict_joint`.
+        """
         probabilities = self.predict_proba(X)
         likeliest, empty = self.classes_[probabilities.argmax(1)], np.isnan(probabilities[:, 0])
         return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)

@@ -143,6 +143,10 @@ class SavedRecord(Record):
         super().__init__(None, trained.seed)
         self._content, self._component = content, trained.component
 
+    @property
+    def subject_ids(self) -> Array:
+        return np.arange(self.criteria.sizes["subject"])
+
     @cached_property
     def idata(self) -> "xr.DataTree":
         import xarray as xr

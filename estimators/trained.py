@@ -121,8 +121,7 @@ class Record:
 
     @property
     def subject_ids(self) -> Array:
-        if self.fit is None:
-            return np.arange(self.criteria.sizes["subject"])
+        assert self.fit is not None
         return self.fit.cohort.subject_ids.to_numpy()
 
     @cached_property

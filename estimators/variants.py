@@ -75,10 +75,8 @@ class Fitter:
         return LabelModel() if name == "rates" else estimate_label_model(self.cohort, name)
 
     def joint(self, specification: Specification) -> WithMissingValues:
-        posterior, labels = (
-            self.posterior(specification),
-            self.label_model(specification.label_prior),
-        )
+        posterior = self.posterior(specification)
+        labels = self.label_model(specification.label_prior)
         return WithMissingValues(replace(posterior, label_model=labels))
 
     def per_target(self, specification: Specification) -> PerTarget:

@@ -124,6 +124,13 @@ class Assessment:
         return self.probabilities_of(next(iter(self.models)))
 
     def probabilities_of(self, name: str) -> pd.DataFrame:
+        """As `probabilities`, for any of the classifiers.
+
+        Parameters
+        ----------
+        name
+            A model's or a baseline's, as in `scores`.
+        """
         known = self.models if name in self.models else self._everyone
         if name not in known:
             raise InputError(f"There is no model {name!r}. The models are {listing(known, 15)}.")

@@ -69,6 +69,13 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return Encoding.fit(X[labelled], labels[labelled], **options)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
+        """Choose the features, or the components.
+
+        Parameters
+        ----------
+        X, y
+            As for `JointClassifier.fit`.
+        """
         from sklearn.decomposition import PCA
         from sklearn.pipeline import make_pipeline
         from sklearn.preprocessing import StandardScaler
@@ -104,6 +111,13 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        """The subject, any coordinates, and what was chosen.
+
+        Parameters
+        ----------
+        X
+            A row for each target, with the columns that were fitted to.
+        """
         check_is_fitted(self)
         require_table(X)
         values, names = self.encoding_.feature_values(X), self.features_

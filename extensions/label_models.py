@@ -159,9 +159,8 @@ class Even(CountModel):
         terms = terms + self.by_count(counts, xp)
         rest = (counts[:, None] - counts).astype("int64")
         total = terms[0]
-        for c in range(
-            1, len(self.rates) if xp is np else self.rates.type.shape[0]
-        ):  # convolutions
+        n_classes = len(self.rates) if xp is np else self.rates.type.shape[0]
+        for c in range(1, n_classes):  # convolutions
             ways = xp.where(rest >= 0, total[xp.maximum(rest, 0)] + terms[c], -1e30)
             top = ways.max(1)
             total = top + xp.log(xp.exp(ways - top[:, None]).sum(1))

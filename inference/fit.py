@@ -35,7 +35,7 @@ class Fit:
     cohort: Cohort
     posterior: Posterior
     draws: Draws  # with a closed form, mu and Sigma are drawn only when they are asked for
-    summary: pd.DataFrame  # a row for each of the parameters that all classes share
+    summary: pd.DataFrame  # a row for each parameter, but for means and covariances
     form: ClosedForm | None = None
 
     is_separable: ClassVar[bool] = True  # whether the cohort's likelihood is eq. 6
@@ -87,10 +87,8 @@ def by_empirical_bayes(form: ClosedForm, sampling: Sampling) -> Fit:
     laplace_approximation(form)  # which refuses a table that breaks the model
     point = empirical_bayes(form)
     values = form.parameters.values(point)
-    draws, summary = (
-        Draws.constant(sampling, values),
-        summarise_estimates(values, form.cohort, form.kernel),
-    )
+    draws = Draws.constant(sampling, values)
+    summary = summarise_estimates(values, form.cohort, form.kernel)
     return Fit(form.cohort, Posterior.at_point(form, point), draws, summary, form)
 
 

@@ -1,4 +1,4 @@
-"""NUTS, in place of the paper's Metropolis sampler. Importing this module imports PyMC."""
+"""NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
 
 import sys
 import warnings

@@ -46,11 +46,10 @@ class Posterior:
 
     def can_enumerate(self, query: Query, batch: Batch) -> bool:
         self.nodes.check_sizes(query.targets, batch.groups)
-        n = batch.rows.shape[1]
-        return query.can_list(batch) and self.nodes.is_quick_to_enumerate(n, query.effort)
+        return self._enumerates(query, batch)
 
     def configurations(self, query: Query, batch: Batch) -> Configurations:
-        if not self.can_enumerate(query, batch):
+        if not self._enumerates(query, batch):
             updates = partial(self._updates, query, batch)
             return sample_configurations(updates, query, batch, at_draws=self.is_bare_draws)
         found, error = self.refine(query.targets, batch, query.log_prior(batch, self.label_model))
@@ -161,6 +160,10 @@ class Posterior:
     @cached_property
     def _levels(self) -> dict[int, Predictive]:
         return {}  # filled as subjects need them
+
+    def _enumerates(self, query: Query, batch: Batch) -> bool:
+        n = batch.rows.shape[1]
+        return query.can_list(batch) and self.nodes.is_quick_to_enumerate(n, query.effort)
 
     def _at_level(self, number: int, targets: Targets, batch: Batch, log_prior: Array) -> "Average":
         runs = chunks(len(batch.groups), cells_each=self.cells_per_subject(number))

@@ -132,9 +132,15 @@ class Separable(Predictive):
         from .sampling.gibbs import ConjugateUpdates, Model  # numba is slow to import
 
         nodes, psi = self.as_student(), self.psi_of(targets, rows)
-        given = nodes.mean[0], nodes.whitener[0], nodes.weight[0], nodes.dof[0, 0]
-        best = int(psi.log_weights.argmax())
-        model = Model.of(*given, best, targets.features[rows], terms.by_count)
+        model = Model.of(
+            mean=nodes.mean[0],
+            whitener=nodes.whitener[0],
+            weight=nodes.weight[0],
+            dof=nodes.dof[0, 0],
+            best=int(psi.log_weights.argmax()),
+            features=targets.features[rows],
+            by_count=terms.by_count,
+        )
         return ConjugateUpdates(model, psi, terms)
 
     def whitened(self, features: Array) -> Array:

@@ -136,8 +136,8 @@ def _fill(grid: Grid, form: ClosedForm, wanted: Array) -> Array:
 def _frontier(log_densities: Array, form: ClosedForm) -> Array:
     # The larger a new subject, the farther it can move the posterior. A line of nodes is cheap.
     largest = form.cohort.by_size[-1].rows.shape[1]
-    lowest = min(40 + largest, 400) + (200 if log_densities.ndim == 1 else 0)
-    matters = log_densities > np.nanmax(log_densities) - lowest
+    largest_drop = min(40 + largest, 400) + (200 if log_densities.ndim == 1 else 0)
+    matters = log_densities > np.nanmax(log_densities) - largest_drop
     beside = binary_dilation(matters, np.ones((3,) * log_densities.ndim))
     return np.asarray(beside & np.isnan(log_densities))
 

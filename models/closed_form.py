@@ -200,6 +200,11 @@ class ClosedForm:
         """log p(features | labels, parameters), eq. 12; -inf where Psi is not positive definite.
 
         An improper prior has no normalising constant, so that is left out.
+
+        Parameters
+        ----------
+        values
+            Each of the kernel's free parameters by name, with a leading axis of values to try.
         """
         return np.concatenate([self._log_evidence(sums) for sums in self._sums(values)])
 
@@ -208,7 +213,13 @@ class ClosedForm:
         return self.log_evidence(self.parameters.values(points)) + self.parameters.log_prior(points)
 
     def conditional(self, values: Values) -> Conditional:
-        """The posterior of mu and Sigma given the parameters, eq. 13."""
+        """The posterior of mu and Sigma given the parameters, eq. 13.
+
+        Parameters
+        ----------
+        values
+            Each of the kernel's free parameters by name, with a leading axis of values to try.
+        """
         centre = self.cohort.class_means
         parts = [Conditional.of(sums, self.prior_sums(sums), centre) for sums in self._sums(values)]
         return Conditional(*map(np.concatenate, zip(*parts, strict=True)))

@@ -194,7 +194,7 @@ def _conjugate(prior: Conjugate, cohort: Cohort) -> tuple[Tensor, Tensor]:
 
 
 def as_data(prefix: str, arrays: Bundle) -> Bundle:
-    """Bundle as `pm.Data`, so that one compiled graph serves every table."""
+    """Arrays as `pm.Data`, so that one compiled graph serves every table."""
     named = {name: v for name, v in arrays._asdict().items() if isinstance(v, np.ndarray)}
     data = {name: pm.Data(f"{prefix}_{name}", value) for name, value in named.items()}
     return cast(Bundle, arrays._replace(**data))

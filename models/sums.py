@@ -131,7 +131,7 @@ class RaggedBlocks(NamedTuple):
             kernel=kernel,
             gaps=np.concatenate(gaps),
             pair_class=np.repeat(classes, sizes * (sizes - 1) // 2),
-            rows=rows_of(cohort)[order],
+            rows=rows_of(cohort, order),
             sizes=sizes,
             owners=blocks if by_subject else classes,
             counts=cohort.block_sizes if by_subject else cohort.class_counts,
@@ -173,10 +173,11 @@ class RaggedBlocks(NamedTuple):
 Blocks: TypeAlias = PooledBlocks | RaggedBlocks
 
 
-def rows_of(cohort: Cohort) -> Array:
-    """Z, for all targets, and row by row in memory."""
-    rows = np.empty((len(cohort.index), cohort.design.shape[1] + cohort.n_features))
-    return np.concatenate([cohort.design, cohort.centred], axis=1, out=rows)
+def rows_of(cohort: Cohort, targets: Array | slice = slice(None)) -> Array:
+    """Z for these targets, row by row in memory."""
+    design, centred = cohort.design[targets], cohort.centred[targets]
+    rows = np.empty((len(design), design.shape[1] + centred.shape[1]))
+    return np.concatenate([design, centred], axis=1, out=rows)
 
 
 def log_likelihood(

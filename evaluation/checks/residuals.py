@@ -32,7 +32,7 @@ class ClassResiduals:
     @staticmethod
     def of(cohort: Cohort, c: int, kernel: Kernel, values: Values) -> "ClassResiduals":
         targets = np.flatnonzero(cohort.labels == c)
-        z = rows_of(cohort)[targets]
+        z = rows_of(cohort, targets)
         rotated, solved = np.empty_like(z), np.empty_like(z)
         eigenvalues, precision = np.empty((2, len(z)))
         for _, rows in batches_by_size(cohort.subjects[targets]):

@@ -169,11 +169,9 @@ class _Search:
             self.weights = expit(odds - logit(self.outlier_rate))
             outliers = (1 - self.weights).sum()
             self.outlier_rate = (outliers + prior.alpha) / (len(odds) + prior.alpha + prior.beta)
-        as_outliers = 1 - self.weights
-        divergence = rel_entr(as_outliers, self.outlier_rate) + rel_entr(
-            self.weights, 1 - self.outlier_rate
-        )
-        return float(as_outliers @ self.as_outlier - divergence.sum())
+        chances, rate = 1 - self.weights, self.outlier_rate
+        divergence = rel_entr(chances, rate) + rel_entr(self.weights, 1 - rate)
+        return float(chances @ self.as_outlier - divergence.sum())
 
     def move_kernel(self) -> None:
         """Together with the size of Sigma, which the data tie closely to the correlation."""

@@ -92,15 +92,11 @@ class Pooled:
         roots = root_of(point.block + self.rho * point.sigma)[self.label]
         self.block_variance, log_ratios = _integrate(roots, precision, information_vector)
         self.shrinkage = np.eye(cohort.n_features) - precision @ self.block_variance
-        self.block_precision, self.information_vector = (
-            self.shrinkage @ precision,
-            apply(self.shrinkage, information_vector),
-        )
+        self.block_precision = self.shrinkage @ precision
+        self.information_vector = apply(self.shrinkage, information_vector)
 
-        precision, information_vector = (
-            _add(self.block_precision, self.subject),
-            _add(self.information_vector, self.subject),
-        )
+        precision = _add(self.block_precision, self.subject)
+        information_vector = _add(self.information_vector, self.subject)
         self.subject_variance, subject_ratios = _integrate(
             root_of(point.subject), precision, information_vector
         )
@@ -162,9 +158,8 @@ def _integrate(root: Array, precision: Array, information_vector: Array) -> tupl
         return np.zeros_like(precision), np.zeros(len(information_vector))
     log_det, inverse = invert(np.eye(information_vector.shape[1]) + root.mT @ precision @ root)
     variance = root @ inverse @ root.mT
-    return variance, (
-        (information_vector * apply(variance, information_vector)).sum(1) - log_det
-    ) / 2
+    squares = (information_vector * apply(variance, information_vector)).sum(1)
+    return variance, (squares - log_det) / 2
 
 
 def _add(values: Array, owners: Array, weights: Array | None = None, count: int = 0) -> Array:

@@ -60,7 +60,7 @@ class _Apart:
             error=np.take_along_axis(error, places, 1),
             log_evidence=rest.log_evidence + evidence.sum(1),
         )
-        if self.can_enumerate(query, batch):
+        if rest.exact and query.can_list(batch):
             weights = [
                 reduce(np.multiply.outer, chances, own).reshape((k,) * n).transpose(back).ravel()
                 for own, chances, back in zip(rest.weights, alone, places, strict=True)

@@ -299,11 +299,8 @@ class ConjugateUpdates(Updates):
         self.model, self.psi, self.terms = model, psi, terms
         self.state = State.empty(self.model, spatial=self.psi.spatial)
         (n, p), k = self.model.rows.shape, len(self.model.dof)
-        self.label_proposal, self.outlier_proposal, self.places = (
-            np.zeros((n, k)),
-            np.empty(0),
-            self.model.rows,
-        )
+        self.label_proposal, self.outlier_proposal = np.zeros((n, k)), np.empty(0)
+        self.places = self.model.rows
         self.nanoseconds = n * ((k + 4) * (55 + p**2 / 2) + self.psi.spatial * n**2 / 8)
 
     def sweep(

@@ -56,7 +56,13 @@ class Report:
         return templates.get_template("page.html").render(title=self.title, sections=self.sections)
 
     def save(self, path: str | Path) -> None:
-        """Write the page, whole or not at all. Its name must end in .html."""
+        """Write the page, whole or not at all.
+
+        Parameters
+        ----------
+        path
+            Its name must end in .html.
+        """
         with replacing(page_path(Path(path).expanduser())) as temporary:
             temporary.write_text(self.html, "utf-8", errors="replace")
 
