@@ -24,7 +24,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/pip install --quiet --no-deps --target build/typed .
 	cd build/typed && $(BIN)/mypy --config-file ../../pyproject.toml -p cotarget
 
-benchmark: $(VENV)/has-package
+benchmark: $(VENV)/has-benchmark
 	$(BIN)/python -m benchmarks $(if $(DATA),--data $(DATA))
 
 notebooks: $(VENV)/has-notebooks

@@ -1,9 +1,9 @@
 """The rows of a table as checked arrays, grouped by subject: new targets, and a labelled cohort."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,8 @@ MOST_TARGETS = 5000
 
 FEWEST_SUBJECTS = 50  # of a class, in a sample
 
+BY_ROW = ("index", "features", "design", "coords", "covariates", "probabilities", "labels")
+
 
 @dataclass(frozen=True, eq=False)
 class Targets:
@@ -39,6 +41,8 @@ class Targets:
     features: Array = field(repr=False)  # (targets, features), after any logarithm; NaN if missing
     design: Array = field(repr=False)  # (targets, terms of a class's mean)
     coords: Array = field(repr=False)  # (targets, axes)
+    covariates: Array = field(repr=False)  # (targets, columns), as `Covariate` codes them
+    probabilities: Array = field(repr=False)  # (targets, classes that the user has a column for)
 
     def __post_init__(self) -> None:
         self.require_at_most(MOST_TARGETS)
@@ -61,8 +65,17 @@ class Targets:
         require_table(table)
         subjects, ids = number_subjects(table, encoding.subject)
         features = encoding.feature_values(table) if features is None else features
-        design, coords = encoding.design(table), numbers(table, encoding.coords)
-        return Targets(encoding, table.index, ids, subjects, features, design, coords)
+        return Targets(
+            encoding,
+            table.index,
+            ids,
+            subjects,
+            features,
+            design=encoding.design(table),
+            coords=numbers(table, encoding.coords),
+            covariates=encoding.covariate_values(table),
+            probabilities=encoding.probability_values(table),
+        )
 
     @cached_property
     def by_size(self) -> list[Batch]:
@@ -113,11 +126,79 @@ class Targets:
 
 
 @dataclass(frozen=True, eq=False)
-class Cohort(Targets):
-    """Targets with known classes: what a model is fitted to."""
+class PartialCohort(Targets):
+    """Targets of which some, such as those that were biopsied, have known classes."""
 
     classes: Index
-    labels: Array = field(repr=False)  # (targets,), positions in `classes`
+    labels: Array = field(repr=False)  # (targets,): positions in `classes`, or -1 if unknown
+
+    @staticmethod
+    def of(
+        table: pd.DataFrame,
+        labels: PerRow,
+        *,
+        classes: Sequence[Hashable] | None,
+        read_coords: bool = True,
+        require_coords: bool = True,
+        every_row: bool = False,
+        partial: bool = True,
+        **columns: Any,
+    ) -> "PartialCohort":
+        """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
+        require_table(table)
+        given, classes = read_labels(table, labels, classes)
+
+        def fit_encoding(rows: pd.DataFrame, labels: Series) -> Encoding:
+            encoding = Encoding.fit(rows, labels, **columns)
+            _check_feature_count(encoding)
+            return encoding if read_coords else replace(encoding, coords=())
+
+        values = None
+        if every_row:
+            encoding = fit_encoding(table, given)
+        else:
+            kept, encoding, values, given = training_rows(
+                table, given, classes, fit_encoding, partial=partial
+            )
+            table = table if kept.all() else table[kept]
+        codes, seen = np.full(len(table), -1), given.notna().to_numpy() | (not partial)
+        codes[seen], found = number_classes(table.iloc[seen, :0], given[seen], classes)
+        try:
+            numbers(table, () if require_coords else encoding.coords)
+        except InputError as error:
+            warn(f"The coordinates are not used. {error}")
+            encoding = replace(encoding, coords=())
+        kind = Cohort if seen.all() else PartialCohort
+        return kind(**vars(Targets.read(table, encoding, values)), classes=found, labels=codes)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.classes)
+
+    @cached_property
+    def labelled(self) -> "Cohort":
+        """Without the targets that have no label."""
+        if isinstance(self, Cohort):
+            return self
+        part = self.take_rows(np.flatnonzero(self.labels >= 0))
+        return part.completed(part.labels)
+
+    def completed(self, labels: Array) -> "Cohort":
+        """With these labels for all its targets."""
+        arrays = {each.name: getattr(self, each.name) for each in fields(self)}
+        return replace(Cohort(**arrays), labels=labels)
+
+    def take_rows(self, rows: Array) -> Self:
+        return self._part(rows, *np.unique(self.subjects[rows], return_inverse=True))
+
+    def _part(self, rows: Array, numbers: Array, subjects: Array) -> Self:
+        arrays = {name: getattr(self, name)[rows] for name in BY_ROW}
+        return replace(self, subject_ids=self.subject_ids[numbers], subjects=subjects, **arrays)
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort(PartialCohort):
+    """Targets that all have known classes: what the paper's model is fitted to."""
 
     @staticmethod
     def from_table(
@@ -149,32 +230,21 @@ class Cohort(Targets):
         every_row
             Whether the rows are known to be distinct targets of the classes.
         """
-        require_table(table)
-        given, classes = read_labels(table, labels, classes)
-        options = {"features": features, "exclude": exclude, "log": log, "coords": coords}
-
-        def fit_encoding(rows: pd.DataFrame, labels: Series) -> Encoding:
-            encoding = Encoding.fit(rows, labels, subject=subject, **options)
-            _check_feature_count(encoding.features)
-            return encoding if read_coords else replace(encoding, coords=())
-
-        if every_row:
-            encoding = fit_encoding(table, given)
-            values = encoding.feature_values(table)
-        else:
-            kept, encoding, values = training_rows(table, given, classes, fit_encoding)
-            table, given = (table, given) if kept.all() else (table[kept], given[kept])
-        codes, found = number_classes(table, given, classes)
-        subjects, ids = number_subjects(table, encoding.subject)
-        try:
-            places = numbers(table, encoding.coords)
-        except InputError as error:
-            if require_coords:
-                raise
-            warn(f"The coordinates are not used. {error}")
-            encoding, places = replace(encoding, coords=()), numbers(table, ())
-        design = encoding.design(table)
-        return Cohort(encoding, table.index, ids, subjects, values, design, places, found, codes)
+        cohort = PartialCohort.of(
+            table,
+            labels,
+            subject=subject,
+            features=features,
+            exclude=exclude,
+            log=log,
+            coords=coords,
+            classes=classes,
+            read_coords=read_coords,
+            require_coords=require_coords,
+            every_row=every_row,
+            partial=False,
+        )
+        return cohort.labelled
 
     def take_subjects(self, numbers: Array, *, keep_centre: bool = False) -> "Cohort":
         """The cohort of some subjects, numbered anew in the order given.
@@ -196,19 +266,7 @@ class Cohort(Targets):
         """Without the rows that have missing values."""
         if not len(rows := np.flatnonzero(~self.missing.any(1))):
             raise InputError("Every row has a missing value, and this needs whole rows.")
-        return self._part(rows, *np.unique(self.subjects[rows], return_inverse=True))
-
-    def _part(self, rows: Array, numbers: Array, subjects: Array) -> "Cohort":
-        return replace(
-            self,
-            index=self.index[rows],
-            subject_ids=self.subject_ids[numbers],
-            subjects=subjects,
-            features=self.features[rows],
-            design=self.design[rows],
-            coords=self.coords[rows],
-            labels=self.labels[rows],
-        )
+        return self.take_rows(rows)
 
     def filled(self, values: Array) -> "Cohort":
         """With `values`, which broadcast against the features, in place of the missing ones."""
@@ -219,10 +277,6 @@ class Cohort(Targets):
     def filled_by_class(self) -> "Cohort":
         """With its class's mean in place of each missing value."""
         return self.filled(self.class_means[self.labels])
-
-    @property
-    def n_classes(self) -> int:
-        return len(self.classes)
 
     @cached_property
     def blocks(self) -> Array:
@@ -267,8 +321,13 @@ def coordinates(cohort: Cohort) -> dict[str, list[Any]]:
     return coords | ({"axis": axes} if axes else {})
 
 
-def _check_feature_count(features: Sequence[str]) -> None:
-    if len(features) > MOST_FEATURES:
+def _check_feature_count(encoding: Encoding) -> None:
+    if (count := sum(len(each.titles) for each in encoding.covariates)) > MOST_FEATURES:
+        raise InputError(
+            f"The covariates and their levels make {count} columns, and the limit is "
+            f"{MOST_FEATURES}. Name fewer, or group their levels."
+        )
+    if len(features := encoding.features) > MOST_FEATURES:
         raise InputError(
             f"There are {len(features)} features, and the limit is {MOST_FEATURES}. "
             "Name fewer (features=, --features), or reduce them in each fold (ct.Reduce; "
@@ -277,31 +336,66 @@ def _check_feature_count(features: Sequence[str]) -> None:
 
 
 def inner_folds(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Cohort]]:
-    """Training and held-out subjects, for choices that are made inside a fit.
+    """Training and held-out subjects, for choices that are made inside a fit."""
+    for fold in inner_subjects(cohort, count):
+        yield cohort.without_subjects(fold), cohort.take_subjects(fold)
+
+
+def inner_subjects(cohort: Cohort, count: int) -> Iterator[Array]:
+    """The subjects that each of the `inner_folds` holds out.
 
     Subjects are dealt by their class counts, whatever their ids, order or units. One is never held
-    out if its fold would take a class's last values of a feature, and a fold is passed over if it
-    would take all of a feature's variation.
+    out if its fold would take a class's last target or its last values of a feature, and a fold is
+    passed over if it would take all of a feature's variation.
     """
     spread = np.nanstd(cohort.centred, 0)
-    totals = np.bincount(cohort.subjects, np.nan_to_num(cohort.centred / spread).sum(1))
+    by_row = np.hstack([cohort.centred / spread, cohort.probabilities])
+    totals = np.bincount(cohort.subjects, np.nansum(by_row, 1))
     order = np.lexsort((totals.round(6), *cohort.block_sizes.T))
     seen = np.zeros((cohort.block_sizes.size, cohort.n_features), dtype=int)
     np.add.at(seen, cohort.blocks, ~cohort.missing)
-    seen = seen.reshape(cohort.n_subjects, -1)
+    seen = np.hstack([seen.reshape(cohort.n_subjects, -1), cohort.block_sizes])
     for first in range(min(count, cohort.n_subjects)):
         fold = order[first::count]
         taken = seen[fold].sum(0) == seen.sum(0)
         if len(fold := np.sort(fold[~seen[fold][:, taken].any(1)])):
             training = cohort.without_subjects(fold)
             if (np.nanstd(training.centred, 0) > 1e-6 * spread).all():
-                yield training, cohort.take_subjects(fold)
+                yield fold
 
 
-def sample_of_subjects(cohort: Cohort, targets: int, seed: int) -> Cohort:
-    """About so many targets, in whole subjects. However rare a class is, it keeps some."""
-    if len(cohort.index) <= targets:
-        return cohort
-    chances, present = np.random.default_rng(seed).random(cohort.n_subjects), cohort.block_sizes > 0
-    shares = np.maximum(targets / len(cohort.index), FEWEST_SUBJECTS / present.sum(0))
-    return cohort.take_subjects(np.flatnonzero(chances < (present * shares).max(1)))
+def inner_fold_numbers(cohort: PartialCohort, count: int) -> Array:
+    """For each target, the inner fold that holds out its subject, or -1 if none does."""
+    numbers = np.full(cohort.n_subjects, -1)
+    with_labels = np.unique(cohort.subjects[cohort.labels >= 0])
+    for number, fold in enumerate(inner_subjects(cohort.labelled, count)):
+        numbers[with_labels[fold]] = number
+    if numbers.max() < 0:
+        raise InputError(
+            "No subject can be held out without losing a class, so the probabilities cannot be "
+            "calibrated. Each class should occur in several subjects."
+        )
+    return np.asarray(numbers[cohort.subjects])
+
+
+def sampled_subjects(cohort: PartialCohort, targets: int, seed: int) -> Array:
+    """(subjects,): whether each is in a sample of about so many labelled targets.
+
+    However rare a class is, it keeps some.
+    """
+    seen, present = cohort.labels >= 0, np.zeros((cohort.n_subjects, cohort.n_classes), bool)
+    present[cohort.subjects[seen], cohort.labels[seen]] = True
+    shares = np.maximum(targets / seen.sum(), FEWEST_SUBJECTS / present.sum(0))
+    return np.asarray(np.random.default_rng(seed).random(len(present)) < (present * shares).max(1))
+
+
+def revealed(subjects: Array, rows: Array, amount: float, seed: int) -> Array:
+    """(targets,): a random choice among `rows`, which leaves each subject at least one of them.
+
+    An `amount` under 1 is a share of each subject's, rounded down; from 1 up it is their number.
+    """
+    chances = pd.Series(np.random.default_rng(seed).random(len(rows))).groupby(subjects[rows])
+    sizes, chosen = chances.transform("size").to_numpy(), np.zeros(len(subjects), bool)
+    counts = np.floor(amount * sizes + 1e-9) if amount < 1 else amount
+    chosen[rows] = chances.rank().to_numpy() <= np.minimum(counts, sizes - 1)
+    return chosen

@@ -2,9 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,10 +22,15 @@ from .columns import (
     select,
     to_floats,
 )
-from .errors import InputError, is_in_fold, listing, warn
+from .covariates import MOST_GRADES, Covariate, common_levels, is_category, spelled
+from .errors import InputError, is_in_fold, listing, row_listing, warn
+
+# For some classes, the column with each target's probability of it.
+ProbabilityColumns: TypeAlias = Mapping[Any, str] | None
 
 COORDINATES = ("x", "y", "z")
 MOST_FEATURES = 500
+ROUNDING = 0.0051  # of a probability that is typed to two digits
 # What pandas and R call the row numbers that they write or read back.
 _ROW_NUMBER_NAME = re.compile(r"(unnamed: ?\d+(\.\d+)?|index|level_0|\.\.\.1|x\.\d+|row|id|)")
 _TARGET_NUMBER_NAME = re.compile(
@@ -36,7 +41,7 @@ _TARGET_NUMBER_NAME = re.compile(
 # A column nearly follows from a grouping if it has under this share of the exceptions that an
 # unrelated one would have: a birthday between two visits, or a slip of the hand.
 FEW_EXCEPTIONS = 0.05
-MOST_GRADES = 10  # a column with more values is a measurement, even if it is 0 in just one class
+MOST_SUGGESTED_LEVELS = 20
 
 _NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,12})?"
 
@@ -49,6 +54,8 @@ class Encoding:
     features: tuple[str, ...]
     log: tuple[str, ...] = ()
     coords: tuple[str, ...] = ()
+    covariates: tuple[Covariate, ...] = ()
+    probabilities: tuple[tuple[str, str], ...] = ()  # a class, and its column
 
     @staticmethod
     def fit(
@@ -60,8 +67,10 @@ class Encoding:
         exclude: Names,
         log: Names,
         coords: Names,
+        covariates: Names = None,
+        probabilities: ProbabilityColumns = None,
     ) -> "Encoding":
-        """From names, globs and defaults, for the rows of `table` with the `given` labels."""
+        """From names, globs and defaults, for rows with the `given` labels, which may be NaN."""
         subject, label = str(find(table, subject)), str(given.name)
         subjects, labels = number_subjects(table, subject)[0], pd.factorize(given)[0]
         spent = {subject, *map(str, label_columns(table, label, labels))}
@@ -72,22 +81,55 @@ class Encoding:
         axes = select(names, usual if coords is None else coords, "a coordinate")
         if len(axes) > 3:
             raise InputError(f"Coordinates have 1 to 3 columns, not {len(axes)}: {listing(axes)}.")
+        stated = _probability_columns(names, probabilities)
+        columns = [name for _, name in stated]
+        named = select(names, covariates, "a covariate")
+        conditions = [name for name in named if name not in unwanted.union(columns)]
+        taken = unwanted.union(conditions, columns)
         if features is None:
-            taken = unwanted.union(xyz, axes)
+            taken = taken.union(xyz, axes)
             chosen = _default_features(
                 table, [name for name in names if name not in taken], subjects
             )
         else:
-            chosen = [name for name in select(names, features, "a feature") if name not in unwanted]
-        if not chosen:
+            chosen = [name for name in select(names, features, "a feature") if name not in taken]
+        if not (chosen or conditions or columns):
             raise InputError(
                 "No column is left to be a feature. Name some (features=, --features)."
             )
         # A fold can lack the exceptions by which the whole table passed.
         _refuse_coded_labels(table, chosen, labels, nearly=features is None and not is_in_fold())
-        return Encoding(
-            subject, tuple(chosen), select(chosen, log, "a feature to take logs of"), axes
-        )
+        _refuse_coded_labels(table, [] if is_in_fold() else columns, labels, nearly=False)
+        fitted = tuple(Covariate.fit(table, name, subjects) for name in conditions)
+        for name in () if is_in_fold() else conditions:
+            if _tells_labels(table[find(table, name)], labels, subjects):
+                raise InputError(
+                    f"The covariate {name!r} has values that each belong to one class, and would "
+                    "give the answer away. Leave it out of the covariates."
+                )
+        logged = select(chosen, log, "a feature to take logs of")
+        return Encoding(subject, tuple(chosen), logged, axes, fitted, stated)
+
+    @property
+    def names(self) -> list[str]:
+        """Of all the columns that it reads."""
+        others = [each.name for each in self.covariates] + [n for _, n in self.probabilities]
+        return list(dict.fromkeys([self.subject, *self.features, *self.coords, *others]))
+
+    @property
+    def measured(self) -> list[str]:
+        """A row that is blank in all of these is no target. It may still have its subject's age."""
+        columns = [*self.features, *(name for _, name in self.probabilities)]
+        return columns or [each.name for each in self.covariates]
+
+    def is_empty(self, table: pd.DataFrame) -> Array:
+        """(rows,): whether nothing is measured. Where no column is read, that is never so."""
+        empty = np.full(len(table), bool(self.measured))
+        for name in self.measured:
+            if not empty.any():
+                break
+            empty[empty] = is_unmeasured(table[find(table, name)][empty])
+        return empty
 
     @property
     def titles(self) -> list[str]:
@@ -108,6 +150,27 @@ class Encoding:
             np.log(column, out=column)
         return values
 
+    def covariate_values(self, table: pd.DataFrame) -> Array:
+        """(rows, the columns of all covariates)"""
+        return np.hstack([np.empty((len(table), 0)), *(c.values(table) for c in self.covariates)])
+
+    def probability_values(self, table: pd.DataFrame) -> Array:
+        """(rows, the classes that have a column). NaN where one is blank."""
+        names = [name for _, name in self.probabilities]
+        values = numbers(table, names, missing=is_unmeasured)
+        for name, column in zip(names, values.T, strict=True):
+            if (wrong := (column < 0) | (column > 1)).any():
+                raise InputError(
+                    f"{cell(table, name, wrong)} is {column[wrong][0]:g}, and a probability lies "
+                    "between 0 and 1. Divide percentages by 100; give a rating as a feature."
+                )
+        if (wrong := np.nansum(values, 1) > 1 + ROUNDING * len(names)).any():
+            raise InputError(
+                f"The probabilities in {listing(names)} sum to more than 1 in "
+                f"{row_listing(table.index[wrong])}. Give one column for each class."
+            )
+        return values
+
     def design(self, table: pd.DataFrame) -> Array:
         """X, in which a class's mean is linear. The paper's is one column of ones."""
         return np.ones((len(table), 1))
@@ -124,13 +187,60 @@ def label_columns(table: pd.DataFrame, label: str, labels: Array) -> list[Any]:
     return [name for name in named if _gives_labels(table[find(table, name)], labels)]
 
 
+def possible_covariates(table: pd.DataFrame, label: str, encoding: Encoding) -> list[str]:
+    """Of the columns that are not read: numbers of the subject, and categories of few levels."""
+    subjects, cells = number_subjects(table, encoding.subject)[0], table[find(table, label)]
+    labels, found = pd.factorize(cells.where(~is_unmeasured(cells)))[0], []
+    spent = {fold(name) for name in (label, *encoding.names)}
+    for name, cells in table.items():
+        if fold(name) in spent or cells.dtype.kind in "mM":
+            continue
+        if is_category(cells):
+            is_usable = 2 <= len(common_levels(cells, subjects)) <= MOST_SUGGESTED_LEVELS
+        else:
+            values = to_floats(cells)
+            is_usable = cells.nunique() > 1 and describes_subjects(values, subjects, nearly=True)
+            is_usable &= not _TARGET_NUMBER_NAME.fullmatch(fold(name))
+        if is_usable and not _tells_labels(cells, labels, subjects):
+            found.append(str(name))
+    return found
+
+
+def _probability_columns(
+    names: list[str], given: ProbabilityColumns
+) -> tuple[tuple[str, str], ...]:
+    if given is None:
+        return ()
+    if not isinstance(given, Mapping) or not all(isinstance(n, str) for n in given.values()):
+        raise InputError(
+            "Give the probabilities as a column's name for each class, like "
+            f"probabilities={{'tumor': 'p_network'}}, not as a {type(given).__name__}."
+        )
+    available = pd.DataFrame(columns=names)
+    return tuple((str(label), find(available, name)) for label, name in given.items())
+
+
+def _tells_labels(cells: Series, labels: Array, subjects: Array) -> bool:
+    """Whether a covariate, such as the pathologist's diagnosis, is the label in other words."""
+    seen = labels >= 0
+    cells, labels, subjects = cells[seen], labels[seen], subjects[seen]
+    if not is_category(cells):
+        return _codes_labels(to_floats(cells), labels, nearly=False)
+    levels = pd.factorize(spelled(cells).str.casefold())[0]
+    # What the levels explain of the labels, counting each class of a subject once.
+    levels, labels, _ = np.unique(np.column_stack([levels, labels, subjects]), axis=0).T
+    exceptions, by_chance = _exceptions(labels.astype(float), levels)
+    return by_chance >= 5 and exceptions == 0
+
+
 def _refuse_coded_labels(
     table: pd.DataFrame, features: list[str], labels: Array, *, nearly: bool
 ) -> None:
+    seen = labels >= 0
     coded = [
         name
         for name in features
-        if _codes_labels(to_floats(table[find(table, name)]), labels, nearly=nearly)
+        if _codes_labels(to_floats(table[find(table, name)])[seen], labels[seen], nearly=nearly)
     ]
     if coded:
         raise InputError(
@@ -141,7 +251,7 @@ def _refuse_coded_labels(
 
 def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: Array) -> list[str]:
     """The columns of numbers that measure targets; the user is told of any other left out."""
-    features, left_out = [], defaultdict(list)
+    features, left_out, of_subjects = [], defaultdict(list), set()
     for name in candidates:
         cells = table[find(table, name)]
         values = to_floats(cells)
@@ -154,11 +264,14 @@ def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: 
             left_out["numbering the rows"].append(name)
         elif describes_subjects(values, subjects, nearly=True):
             how = "never" if describes_subjects(values, subjects) else "hardly ever"
-            left_out[f"{how} varying within a subject"].append(name)
+            left_out[reason := f"{how} varying within a subject"].append(name)
+            of_subjects.add(reason)
         else:
             features.append(name)
     for reason, names in left_out.items():
-        warn(f"Left out of the features, as {reason}: {listing(names)}.")
+        remedy = " The stack takes such columns as covariates (covariates=, --covariates)."
+        remedy *= reason in of_subjects
+        warn(f"Left out of the features, as {reason}: {listing(names)}.{remedy}")
     return features
 
 

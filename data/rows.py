@@ -15,13 +15,12 @@ from .columns import (
     class_number,
     find,
     is_unlabelled,
-    is_unmeasured,
     number_classes,
     per_row,
     require_filled,
 )
 from .encoding import Encoding, is_written_row_number, label_columns
-from .errors import InputError, row_listing, warn
+from .errors import InputError, held_warnings, row_listing, warn
 
 # Equal rows are copies if their subject would have so many less often than this by chance.
 LEAST_CHANCE = 1e-3
@@ -32,6 +31,7 @@ class TrainingRows(NamedTuple):
     kept: Array  # (rows,): whether each is a target of a listed class
     encoding: Encoding
     features: Array  # of the kept rows
+    labels: Series  # likewise; NaN where there is none
 
 
 def read_labels(
@@ -63,27 +63,39 @@ def training_rows(
     labels: Series,
     classes: Sequence[Hashable] | None,
     fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
+    *,
+    partial: bool = True,
 ) -> TrainingRows:
-    """A row with a label is a target, even without features. A row with neither is none."""
+    """A row with a label is a target, even without features. A row with neither is none.
+
+    If the labels may be `partial`, a row with features alone is a target too, unless some classes
+    are left out, to which it could belong.
+    """
     unlabelled = is_unlabelled(labels, classes)
     if unlabelled.all():
         require_filled(table, labels, unlabelled, "label")
     kept = ~unlabelled
     kept[kept] = number_classes(_only(table, kept), labels[kept], classes)[0] >= 0
-    encoding = fit_encoding(_only(table, kept), labels[kept])
     if unlabelled.any():
-        cells = (table[find(table, name)][unlabelled] for name in encoding.features)
-        measured = unlabelled.copy()
-        if encoding.features:
-            measured[unlabelled] = ~np.all([is_unmeasured(each) for each in cells], axis=0)
-        if classes is None:
+        with held_warnings():  # they come again below
+            measured = ~fit_encoding(table[kept], labels[kept]).is_empty(table) & unlabelled
+        if not partial and classes is None:
             require_filled(table, labels, measured, "label")
-        warn(f"Left out, for want of a label: {row_listing(table.index[unlabelled])}.")
+        if partial and (kept | unlabelled).all():
+            kept |= measured
+        labels = (labels.astype(object) if labels.dtype.kind in "iub" else labels).mask(unlabelled)
+    encoding = fit_encoding(_only(table, kept), labels[kept])
+    kept[unlabelled] &= ~encoding.is_empty(table[unlabelled])
+    if (left_out := unlabelled & ~kept).any():
+        warn(f"Left out, for want of a label: {row_listing(table.index[left_out])}.")
     rows = _only(table, kept)
     features = encoding.feature_values(rows)
-    first = first_copies(rows, encoding.subject, features, pd.factorize(labels[kept])[0][:, None])
+    measures = np.hstack([features, encoding.probability_values(rows)])
+    first = first_copies(rows, encoding.subject, measures, pd.factorize(labels[kept])[0][:, None])
     kept[kept] = is_first = first == np.arange(len(first))
-    return TrainingRows(kept, encoding, features if is_first.all() else features[is_first])
+    return TrainingRows(
+        kept, encoding, features if is_first.all() else features[is_first], labels[kept]
+    )
 
 
 def first_copies(

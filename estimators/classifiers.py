@@ -1,8 +1,9 @@
-"""The estimators: scikit-learn's conventions around one stated model, and around the stack."""
+"""What all estimators share, by scikit-learn's conventions; and that of one stated model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,9 +15,10 @@ from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from ..data.arrays import Array
 from ..data.checks import tell_outlying_cells
-from ..data.cohort import Cohort
-from ..data.columns import Names, PerRow, per_row
+from ..data.cohort import Cohort, PartialCohort
+from ..data.columns import Names, PerRow, is_unlabelled, per_row
 from ..data.errors import InputError, is_in_fold
+from ..extensions.blank_labels import tell_blank_labels
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
 from ..inference.draws import Sampling
@@ -26,18 +28,16 @@ from ..models.closed_form import Conjugate, CovariancePrior
 from ..models.kernels import Kernel, as_kernel
 from . import storage
 from .disclosure import lone_classes, subjects_given_away
+from .imputation import fit_by_imputation
 from .overconfidence import warn_if_overconfident
-from .packing import Settings, as_saved
+from .packing import Settings
 from .specification import Specification, fit, graph
-from .stacking import fit_stack
 from .trained import Record, Trained
-from .variants import PLAIN, posteriors_of
 
 if TYPE_CHECKING:
     import xarray as xr
-from ..data.errors import warn
-from ..extensions.composition import composition_by_design
-from .disclosure import with_lone_classes_moved
+
+COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords")
 
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -53,8 +53,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     @abstractmethod
     def _coords_options(self) -> dict[str, bool]: ...
 
+    @property
+    def column_options(self) -> dict[str, Any]:
+        """The arguments of `Encoding.fit`."""
+        return {name: getattr(self, name) for name in COLUMN_OPTIONS}
+
     @abstractmethod
-    def fit_cohort(self, cohort: Cohort) -> Self:
+    def fit_cohort(self, cohort: PartialCohort) -> Self:
         """Fit to arrays that `cohort` has already checked."""
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
@@ -65,9 +70,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         X
             A row for each target, with the column of subjects and the features.
         y
-            Their labels, or the name of the column that has them.
+            Their labels, or the name of the column that has them. A target that was not verified
+            has a blank, and still takes part.
         """
-        return self.fit_cohort(self.cohort(X, y))
+        return self.fit_cohort(self.partial_cohort(X, y))
 
     def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
         """The checked arrays that `fit` would use, for `collapsed_model` and the like.
@@ -75,22 +81,16 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         Parameters
         ----------
         X, y
-            As for `fit`.
+            As for `fit`, with every label.
         every_row
             Whether the rows are known to be distinct targets of the classes.
         """
-        return Cohort.from_table(
-            X,
-            y,
-            subject=self.subject,
-            features=self.features,
-            exclude=self.exclude,
-            log=self.log,
-            coords=self.coords,
-            classes=self.classes,
-            every_row=every_row,
-            **self._coords_options,
-        )
+        return self.partial_cohort(X, y, every_row=every_row, partial=False).labelled
+
+    def partial_cohort(self, X: pd.DataFrame, y: PerRow, **options: bool) -> PartialCohort:
+        """The same, where labels may be blank."""
+        options |= self._coords_options
+        return PartialCohort.of(X, y, classes=self.classes, **self.column_options, **options)
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
         self.trained_, self.summary_ = trained, summary
@@ -152,7 +152,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)
 
     def score(self, X: pd.DataFrame, y: PerRow, sample_weight: Array | None = None) -> float:
-        """The share that is classified rightly. A labelled row counts, even without features.
+        """The share of the labelled rows, even those without features, that is classified rightly.
 
         Parameters
         ----------
@@ -163,7 +163,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         check_is_fitted(self)
         decided = self.trained_.predict(X, every_row=True).decide().to_numpy()
-        return float(np.average(decided == per_row(X, y, "labels"), weights=sample_weight))
+        labels = per_row(X, y, "labels")
+        seen = ~is_unlabelled(labels, self.trained_.classes)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[seen]
+        return float(np.average(decided[seen] == labels[seen], weights=weights))
 
     def save(self, path: str | Path, log_likelihood: bool = False) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`.
@@ -178,10 +181,10 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         check_is_fitted(self)
         own, record = self._to_save(log_likelihood=log_likelihood)
-        own |= {
-            "parameters": self.get_params(deep=False),
-            "summary": self.summary_.to_dict("split"),
-        }
+        parameters = self.get_params(deep=False)
+        if parameters.get("probabilities"):  # with the classes as text, which JSON's keys must be
+            parameters["probabilities"] = dict(self.trained_.encoding.probabilities)
+        own |= {"parameters": parameters, "summary": self.summary_.to_dict("split")}
         storage.save(Path(path).expanduser(), self.trained_, own, record)
 
     @abstractmethod
@@ -299,21 +302,26 @@ class JointClassifier(Estimator):
         X
             A row for each target, with the column of subjects and the features.
         y
-            Their labels, or the name of the column that has them.
+            Their labels, or the name of the column that has them. A target that was not verified
+            has a blank, and still takes part.
         """
         super().fit(X, y)
         if self.record_.fit is not None and not is_in_fold():
             warn_if_overconfident(self.record_.fit)
         return self
 
-    def fit_cohort(self, cohort: Cohort) -> Self:
+    def fit_cohort(self, cohort: PartialCohort) -> Self:
         sampling = Sampling(self.draws, self.tune, self.chains, self.target_accept)
         seed = as_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        tell_outlying_cells(cohort.features, cohort.labels, cohort.encoding, cohort.index)
-        fitted = fit(
-            cohort, self.specification(), self.method, sampling, rng, collapse=self.collapse
+        seen = cohort.labelled
+        tell_outlying_cells(seen.features, seen.labels, seen.encoding, seen.index)
+        fit_to = partial(
+            fit, method=self.method, sampling=sampling, rng=rng, collapse=self.collapse
         )
+        fitted, rates = fit_by_imputation(cohort, self.specification(), fit_to, rng)
+        tell_blank_labels(cohort)
+        whole = fitted.cohort
         if fitted.form is None and self.method == "quadrature":
             cohort.tell_missing(
                 "They are integrated out, with the kernel at its best estimate in place of "
@@ -321,13 +329,13 @@ class JointClassifier(Estimator):
             )
         else:
             cohort.tell_missing()
-        given_away = subjects_given_away(cohort, [fitted.posterior])
+        given_away = subjects_given_away(whole, [fitted.posterior])
         if cohort.n_features == 1:  # then the density that `compare` needs tells a lone value
-            given_away |= cohort.block_sizes.sum(1) == 1
+            given_away |= whole.block_sizes.sum(1) == 1
         trained = replace(
-            Trained.of(cohort, WithMissingValues(fitted.posterior), seed),
+            Trained.of(whole, WithMissingValues(fitted.posterior), seed).counting(cohort, rates),
             given_away=int(given_away.sum()),
-            lone_classes=tuple(map(str, cohort.classes[lone_classes(cohort)])),
+            lone_classes=tuple(map(str, cohort.classes[lone_classes(seen)])),
         )
         return self._restore(trained, fitted.summary, Record(fitted, seed))
 
@@ -355,138 +363,17 @@ class JointClassifier(Estimator):
         return {"read_coords": self.specification().needs_coords}
 
     def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
+        if log_likelihood and self.trained_.n_unlabelled:
+            raise InputError("With blank labels, the features have no log likelihood to save.")
         if log_likelihood:
             return {"estimator": "joint"}, storage.whole_groups(self.record_)
         component: Any = self.trained_.component
         comparable = self.method == "nuts" or self.specification().is_separable
+        comparable &= not self.trained_.n_unlabelled
         groups = storage.shareable_groups(
             self.record_, component.posterior, with_criteria=comparable
         )
         return {"estimator": "joint"}, groups
-
-
-class AutoClassifier(Estimator):
-    """Stack variants of the model by their log loss on held-out subjects.
-
-    The result is one joint posterior, a weighted mixture of the variants', so it answers all that
-    a `JointClassifier` does. The options choose columns, and mean what they mean there.
-
-    Parameters
-    ----------
-    same_design
-        Vouch that new subjects have their classes as the training subjects do, where a study chose
-        those: one tumour and one normal region in each, say. Only then is that design exploited.
-
-    Attributes
-    ----------
-    classes_, features_
-        In the order of the results.
-    summary_
-        For each variant tried: its `weight`, its own held-out `log_loss`, the `temperature` that
-        calibrates it, and a `remark` if it was left out early. `describe` says it in words.
-    design_
-        What shows that the training subjects' classes were chosen by design; empty if nothing does.
-    """
-
-    def __init__(
-        self,
-        *,
-        subject: str = "subject",
-        features: Names = None,
-        exclude: Names = None,
-        log: Names = None,
-        coords: Names = None,
-        classes: Sequence[Hashable] | None = None,
-        same_design: bool = False,
-        random_state: Any = None,
-    ) -> None:
-        self.subject = subject
-        self.features = features
-        self.exclude = exclude
-        self.log = log
-        self.coords = coords
-        self.classes = classes
-        self.same_design = same_design
-        self.random_state = random_state
-
-    def fit_cohort(self, cohort: Cohort) -> Self:
-        if not isinstance(self.same_design, bool | np.bool_):
-            raise InputError(f"same_design is True or False, not {self.same_design!r}.")
-        seed, design = as_seed(self.random_state), composition_by_design(cohort)
-        any_composition = bool(design) and not self.same_design
-        PLAIN.check("empirical", cohort)
-        tell_outlying_cells(cohort.features, cohort.labels, cohort.encoding, cohort.index)
-        cohort = with_lone_classes_moved(cohort)
-        stack, summary = fit_stack(cohort, seed, any_composition=any_composition)
-        cohort.tell_missing()
-        if any_composition:
-            warn(
-                f"The subjects' classes look chosen by design: {design}. The stack does not count "
-                "on that in new subjects, unless you vouch for it (same_design=True, "
-                "--same-design).",
-                in_folds=False,
-            )
-        posteriors = posteriors_of(stack)
-        given_away = int(subjects_given_away(cohort, posteriors).sum())
-        trained = Trained.of(cohort, as_saved(stack), seed)
-        trained = replace(trained, given_away=given_away, sets_far_apart=True)
-        if not any(each and each.label_model.reads_coords for each in posteriors):
-            trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
-        return self._restore(trained, summary, design)
-
-    def _restore(self, trained: Trained, summary: pd.DataFrame, design: str) -> Self:
-        self.design_ = design
-        return self._keep(trained, summary)
-
-    def describe(self) -> str:
-        """The method and the weights, as a paragraph for a paper."""
-        check_is_fitted(self)
-        trained, used = self.trained_, self.summary_[self.summary_["weight"] > 0]
-        weights = "; ".join(
-            f'{_percent(row["weight"])} for "{name}"'
-            + (f" (temperature {row['temperature']:.2f})" if row["temperature"] != 1 else "")
-            for name, row in used.iterrows()
-        )
-        stack: Any = trained.component
-        joint = stack.weights @ [each is not None for each in posteriors_of(stack)]
-        design = self.design_ and (
-            f" In the training data {self.design_}, which was taken to be by design. New subjects "
-            + ("were assumed" if self.same_design else "were not assumed")
-            + " to follow that design."
-        )
-        return (
-            "Targets were classified by a stack of variants of the model of Wang et al. (2015), "
-            "with class covariances shrunk toward the pooled one, trained on "
-            f"{trained.class_counts.sum():,} targets in {trained.n_subjects:,} subjects. Weights "
-            "were chosen to minimise the log loss of held-out subjects, by cross-validation within "
-            "the training data, which also set the temperatures of the variants that take targets "
-            f"one at a time. The weights were {weights}. In all, {joint:.0%} went to variants that "
-            f"classify a subject's targets jointly.{design}"
-        )
-
-    @property
-    def _coords_options(self) -> dict[str, bool]:
-        """Columns x, y and z that nobody asked for are passed over if they cannot be read."""
-        return {"require_coords": self.coords is not None}
-
-    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
-        if log_likelihood:
-            raise InputError("A stack has no one log likelihood to save. A JointClassifier has.")
-        return {"estimator": "auto", "design": self.design_}, {}
-
-
-def load(path: str | Path) -> JointClassifier | AutoClassifier:
-    """A model that `save` or `cotarget fit` wrote."""
-    with storage.opened(path) as (settings, trained, record):
-        parameters, summary = settings["parameters"], pd.DataFrame(**settings["summary"])
-        match settings["estimator"]:
-            case "joint":
-                model = JointClassifier(**parameters)
-                return model._restore(trained, summary.rename_axis("parameter"), record)
-            case "auto":
-                auto = AutoClassifier(**parameters)
-                return auto._restore(trained, summary.rename_axis("variant"), settings["design"])
-        raise KeyError(settings["estimator"])
 
 
 def as_seed(random_state: Any) -> int:
@@ -497,7 +384,3 @@ def as_seed(random_state: Any) -> int:
     if not isinstance(random_state, Integral) or int(random_state) < 0:
         raise InputError(f"The seed must be a whole number from 0 up, not {random_state!r}.")
     return int(random_state)
-
-
-def _percent(weight: float) -> str:
-    return f"{weight:.0%}" if weight >= 0.005 else "under 1%"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.arrays import Array
 from ..data.checks import check_spread
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, PartialCohort
 from ..extensions.effects.predictive import Mixed
 from ..extensions.shrinkage import pooled_covariance
 from ..inference.posterior import Posterior
@@ -27,30 +27,38 @@ def lone_classes(cohort: Cohort) -> Array:
     return np.flatnonzero(subjects == 1)
 
 
-def with_lone_classes_moved(cohort: Cohort) -> Cohort:
-    """Each by a random amount, as large as its mean's standard error."""
-    if not len(lone := lone_classes(cohort)):
+def with_lone_classes_moved(cohort: PartialCohort) -> PartialCohort:
+    """Each by a random amount, as large as its mean's standard error; and without covariates."""
+    labelled = cohort.labelled
+    if not len(lone := lone_classes(labelled)):
         return cohort
-    check_spread(filled := cohort.filled_by_class())
-    # The model's own seed is saved, and would let a reader take the move back.
-    secret = hashlib.sha256(np.sort(filled.features.astype(np.float32), None).tobytes()).digest()
-    noise = np.random.default_rng(list(secret)).standard_normal(cohort.class_means.shape)
-    moves = noise @ np.linalg.cholesky(pooled_covariance(filled)).T
-    moves *= (np.isin(range(cohort.n_classes), lone) / np.sqrt(cohort.class_counts))[:, None]
-    return replace(cohort, features=cohort.features + moves[cohort.labels])
+    is_lone, moves = np.isin(cohort.labels, lone)[:, None], np.zeros(labelled.class_means.shape)
+    if cohort.n_features:
+        check_spread(filled := labelled.filled_by_class())
+        # The model's own seed is saved, and would let a reader take the move back.
+        secret = hashlib.sha256(np.sort(filled.features.astype(np.float32), None).tobytes())
+        noise = np.random.default_rng(list(secret.digest())).standard_normal(moves.shape)
+        moves = noise @ np.linalg.cholesky(pooled_covariance(filled)).T
+        moves /= np.sqrt(labelled.class_counts)[:, None]
+    return replace(
+        cohort,
+        features=cohort.features + is_lone * moves[cohort.labels],
+        covariates=np.where(is_lone, np.nan, cohort.covariates),
+    )
 
 
-def subjects_given_away(cohort: Cohort, models: Sequence[Posterior | None]) -> Array:
+def subjects_given_away(
+    cohort: Cohort, models: Sequence[Posterior], *, with_plain: bool = False
+) -> Array:
     """(subjects,): whose mean in some class follows from these models, as they are saved.
-
-    None stands for a model that takes targets one at a time.
 
     A class's weighted mean at one value of rho is one equation in the totals of its blocks of each
     size, and its scatter likewise. Solved, they give the mean of a block that shares its size with
     at most one other.
     """
     given = np.zeros(cohort.n_subjects, dtype=bool)
-    rho = np.hstack([_correlations(each, cohort.n_classes) for each in models])
+    plain = np.zeros((cohort.n_classes, 1))  # as LDA's means
+    rho = np.hstack([plain] * with_plain + [_correlations(m, cohort.n_classes) for m in models])
     lone = lone_classes(cohort)  # which are moved, or else not saved
     for c, own in enumerate(cohort.block_sizes.T):
         sizes, counts = np.unique_counts(own[own > 0])
@@ -66,9 +74,9 @@ def subjects_given_away(cohort: Cohort, models: Sequence[Posterior | None]) -> A
     return given
 
 
-def _correlations(posterior: Posterior | None, n_classes: int) -> Array:
+def _correlations(posterior: Posterior, n_classes: int) -> Array:
     """(classes, equations): values of rho that weigh blocks about as a model's means do."""
-    nodes = None if posterior is None else posterior.nodes
+    nodes = posterior.nodes
     if not isinstance(nodes, Student):  # draws and robust weights give no exact equation
         has_effects = isinstance(nodes, Mixed) and nodes.outliers is None and nodes.n_nodes == 1
         rho = np.full(1, 0.5 * has_effects)

@@ -2,7 +2,6 @@
 
 import hashlib
 import warnings
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,11 +12,10 @@ from ..data.arrays import Array, log_sum_exp
 from ..data.cohort import Cohort, coordinates
 from ..extensions.effects.model import OF_VARIABLE
 from ..inference.draws import Draws
-from ..inference.fit import Fit
+from ..inference.fit import Fit, with_mu_and_sigma
 from ..inference.leave_one_out import exact_loo
 from ..inference.posterior import Posterior
 from ..inference.predictive import Student
-from ..models.closed_form import ClosedForm, Conditional
 
 # Draws are thinned to keep within these numbers of cells, and of arithmetic operations.
 SIGMA_CELLS = 20_000_000
@@ -46,7 +44,7 @@ def build_idata(fit: Fit, rng: np.random.Generator) -> xr.DataTree:
     draws = draws.thinned(max(most, 4 * FEWEST_DRAWS))
     if "mu" not in draws.variables:
         assert fit.form is not None
-        draws = _with_mu_and_sigma(draws, fit.form, rng)
+        draws = with_mu_and_sigma(draws, fit.form, rng)
 
     if draws.is_constant:
         draws = Draws((1, 1), {name: value[:1, :1] for name, value in draws.variables.items()})
@@ -60,6 +58,8 @@ def build_idata(fit: Fit, rng: np.random.Generator) -> xr.DataTree:
     if draws.statistics:
         groups["sample_stats"] = _dataset(draws.statistics, {})
 
+    if not fit.has_log_likelihood:
+        return xr.DataTree.from_dict(groups)
     few = draws.thinned(scored)
     pointwise = fit.log_likelihoods(few.flat).reshape(*few.shape, -1)
     by_subject = _dataset({"features": pointwise}, {"features": ("subject",)})
@@ -135,17 +135,6 @@ def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) 
         "p_dic": p_dic,
     }
     return criteria.assign({name: ("subject", values) for name, values in pointwise.items()})
-
-
-def _with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:
-    theta = draws.only(form.kernel.free)
-    if theta.is_constant:
-        one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
-        given = Conditional(*(np.repeat(part, draws.count, axis=0) for part in one))
-    else:
-        given = form.conditional(theta.flat)
-    mu, sigma = (value.reshape(*draws.shape, *value.shape[1:]) for value in given.draw(rng))
-    return replace(draws, variables=draws.variables | {"mu": mu, "Sigma": sigma})
 
 
 def _dataset(variables: dict[str, Array], dims: dict[str, tuple[str, ...]]) -> xr.Dataset:

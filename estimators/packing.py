@@ -12,12 +12,14 @@ import numpy as np
 from ..data.arrays import Array
 from ..data.errors import InputError
 from ..extensions.composition import AnyComposition
+from ..extensions.copula.model import Copula
 from ..extensions.effects.predictive import Mixed
 from ..extensions.far_targets import FarTest
 from ..extensions.label_models import Clustered, Even, LearnedLabels, Neighbours
 from ..extensions.lkj import LKJ
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
+from ..extensions.stacking.apart import Apart
 from ..extensions.stacking.per_target import PerTarget
 from ..extensions.stacking.stack import Stack
 from ..extensions.students import Students
@@ -28,6 +30,7 @@ from ..inference.predictive import Normal, Predictive, Student
 from ..models.closed_form import Conjugate
 from ..models.kernels import Kernel, as_kernel
 from . import rounding
+from .packing_copula import pack_copula, unpack_copula
 
 Settings: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = dict[str, Array]
@@ -57,6 +60,11 @@ def pack(component: Component, group: str = "prediction") -> tuple[Settings, dic
         case WithMissingValues(posterior):
             settings, arrays = _of_posterior(posterior)
             return {"component": "posterior", **settings}, {group: arrays}
+        case Apart(inner):
+            return pack(inner, group)
+        case Copula():
+            settings, arrays = pack_copula(component)
+            return {"component": "copula", **settings}, {group: arrays}
         case PerTarget(students, log_shares, power):
             arrays = _of_students(students) | {"shares": log_shares}
             return {"component": "per_target", "power": power}, {group: arrays}
@@ -77,18 +85,21 @@ def unpack(
             return WithMissingValues(_posterior(settings, groups(group), rates))
         case "per_target":
             arrays = groups(group)
-            return PerTarget(_students(arrays), arrays["shares"], settings["power"])
+            return PerTarget(_students(arrays), arrays["shares"], settings["power"], rates)
+        case "copula":
+            return unpack_copula(settings, groups(group), rates)
         case "stack":
             numbered = enumerate(settings["variants"])
-            variants = (unpack(own, groups, rates, f"variant_{k}") for k, own in numbered)
+            inner = (unpack(own, groups, rates, f"variant_{k}") for k, own in numbered)
+            variants = (Apart(v) if isinstance(v, WithMissingValues) else v for v in inner)
             return Stack(tuple(variants), np.array(settings["weights"]), rates)
     raise KeyError(settings["component"])
 
 
-def as_saved(stack: Stack) -> Component:
+def as_saved(component: Component, rates: Array) -> Component:
     """Then a sampled subject too gets the very same answer from the saved model."""
-    settings, groups = pack(stack)
-    return unpack(settings, groups.__getitem__, stack.rates)
+    settings, groups = pack(component)
+    return unpack(settings, groups.__getitem__, rates)
 
 
 def pack_far_test(test: FarTest) -> Arrays:

@@ -1,133 +1,178 @@
-"""The stack's weights, from its variants' log loss on subjects that they were not fitted to."""
+"""The stack: the copula, and the variants of the paper's model that held-out subjects call for."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort, inner_folds, sample_of_subjects
+from ..data.cohort import Cohort, PartialCohort, revealed
 from ..data.errors import InputError, held_warnings, progress, warn
-from ..extensions.stacking.per_target import PerTarget
+from ..extensions.copula.model import CopulaFit
+from ..extensions.copula.scores import SMALLEST_PROBABILITY
+from ..extensions.stacking.apart import Apart
 from ..extensions.stacking.stack import Stack
-from ..extensions.stacking.weights import (
-    LEAST_WEIGHT,
-    SMALLEST_PROBABILITY,
-    calibrate,
-    mixture_weights,
-    pruned_weights,
-)
+from ..extensions.stacking.weights import HeldOut, improves_on_first, pruned_weights
 from ..inference.configurations import Component, ConfigurationPosterior, Query, plan
 from ..inference.label_prior import LabelPrior
-from .variants import PLAIN, Fitter, Variant, variants_for
+from .variants import FIRST, LATER, PAPER, Fitter, Variant, variants_for
 
-FOLDS = 5
-MOST_TARGETS = 12_000  # a larger table is weighed on a sample of its subjects
+COPULA = "copula"
 EFFORT = 0.002  # for a sampled subject: its Monte Carlo error averages out over the others
 
-# Once this many targets are held out, a variant that has earned no weight is not tried further.
+# So many held-out targets can tell the models apart. A variant is then dropped as soon as its log
+# loss is this many times the copula's, and they all are if in the end they add nothing to it.
 ENOUGH_TO_DROP = 300
+BEHIND = 1.15
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
-    """A variant's record on the held-out targets so far."""
+    """The record of a variant, or with None of the copula, on the held-out targets so far."""
 
-    variant: Variant
-    densities: list[Array] = field(default_factory=list)  # of one that takes them one at a time
-    own: Array = field(default_factory=lambda: np.empty(0))  # the probability of each one's label
-    power: float = 1.0
+    variant: Variant | None
+    folds: list[HeldOut] = field(default_factory=list)
     weight: float = 0.0
     remark: str = ""  # why it is not tried further
     failed: bool = False
 
     @property
-    def log_loss(self) -> float:
-        return np.nan if self.remark else float(-np.log(self.own).mean())
+    def held_out(self) -> HeldOut:
+        return HeldOut(*map(np.concatenate, zip(*self.folds, strict=True)))
 
-    def fitted(self, fitter: Fitter) -> Component | None:
+    @property
+    def log_loss(self) -> float:
+        return np.nan if self.remark else float(-np.log(self.held_out.alone).mean())
+
+    def fitted(self, fitter: Fitter, copula: Component) -> Component | None:
+        if self.variant is None:
+            return copula
         try:
-            return self.variant.fit(fitter)
+            return Apart(fitter.joint(self.variant.specification))
         except InputError as error:
             self.remark, self.failed = f"Could not be fitted. {error}", True
             return None
 
 
-def fit_stack(cohort: Cohort, seed: int, *, any_composition: bool) -> tuple[Stack, pd.DataFrame]:
-    """The stack, and a table of all the variants that were tried."""
-    whole = Fitter(cohort, any_composition=any_composition)
-    sample = sample_of_subjects(cohort, MOST_TARGETS, seed)
+def fit_stack(
+    cohort: PartialCohort, completed: Cohort, found: CopulaFit, seed: int, *, any_composition: bool
+) -> tuple[Stack, pd.DataFrame]:
+    """The stack, and a table of all that was tried.
+
+    The variants learn from the `completed` cohort, and are judged on the true labels alone.
+    """
+    whole = Fitter(completed, any_composition=any_composition)
+    trial, entries = _Trial(cohort, whole, found, seed), [Entry(None)]
     with held_warnings():
-        whole.posterior(PLAIN)  # what this cannot fit, nothing can
-        entries = [Entry(variant) for variant in variants_for(whole)]
-        for entry in entries:
-            if len(sample.index) * cohort.n_features**3 > entry.variant.most_work:
-                entry.remark = "Not tried: too slow with this many features."
-        _hold_out(sample, entries, seed, any_composition=any_composition)
-        stack = _of_weighted(entries, whole)
+        trial.run(entries[0], entries[0])
+        for specifications in (FIRST, LATER):
+            tried = [entry.variant for entry in entries]
+            untried = [each for each in variants_for(whole, specifications) if each not in tried]
+            for entry in progress(list(map(Entry, untried)), "Weighing the variants"):
+                trial.run(entry, entries[0])
+                entries.append(entry)
+            if len(_weigh(entries, trial.subjects)) == 1:
+                break
+        stack = _of_weighted(entries, trial)
     if failed := [entry for entry in entries if entry.failed]:
         warn(f"The stack does without {len(failed)} of its variants. {failed[0].remark}")
     table = pd.DataFrame(
-        [(entry.weight, entry.log_loss, 1 / entry.power, entry.remark) for entry in entries],
-        index=pd.Index([entry.variant.name for entry in entries], name="variant"),
-        columns=["weight", "log_loss", "temperature", "remark"],
+        [(entry.weight, entry.log_loss, entry.remark) for entry in entries],
+        index=pd.Index([e.variant.name if e.variant else COPULA for e in entries], name="variant"),
+        columns=["weight", "log_loss", "remark"],
     )
     return stack, table.sort_values("weight", ascending=False, kind="stable")
 
 
-def _hold_out(cohort: Cohort, entries: list[Entry], seed: int, *, any_composition: bool) -> None:
-    labels, log_rates = np.empty(0, int), np.empty((0, cohort.n_classes))
-    for training, held_out in progress(inner_folds(cohort, FOLDS), "Weighing the variants", FOLDS):
-        fitter = Fitter(training, any_composition=any_composition)
-        if Entry(entries[0].variant).fitted(fitter) is None:  # the fold's fault, and no variant's
-            continue
-        prior = LabelPrior.at_rates(cohort.classes, training.class_rates)
-        rows = np.arange(len(held_out.labels))
-        labels = np.r_[labels, held_out.labels]
-        log_rates = np.vstack([log_rates, prior.of_targets(rows)])
-        for entry in entries:
-            model = None if entry.remark else entry.fitted(fitter)
-            if isinstance(model, PerTarget):
-                entry.densities.append(model.log_density(held_out.features))
-                entry.power, entry.own = calibrate(np.vstack(entry.densities), log_rates, labels)
-            elif model is not None:
-                jobs = plan(model, Query(held_out, prior, seed, EFFORT))
-                found = ConfigurationPosterior(jobs).marginals
-                own = found[rows, held_out.labels].clip(SMALLEST_PROBABILITY)
-                entry.own = np.r_[entry.own, own]
-        if held_out.n_subjects > 2 and len(labels) >= ENOUGH_TO_DROP:
-            _drop_far_behind(entries, len(labels))
-    if not len(labels):
-        raise InputError(
-            "No subject can be held out without losing a class, so the variants cannot be weighed. "
-            "Each class should occur in several subjects."
+class _Fold(NamedTuple):
+    fitter: Fitter
+    subjects: Array  # that it holds out
+    rows: Array  # theirs that have a label
+    rest: Array  # those that are scored while the others' labels are given
+
+
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    """The copula's inner folds, in which half of each held-out subject's labels can be given."""
+
+    cohort: PartialCohort
+    whole: Fitter
+    found: CopulaFit
+    seed: int
+
+    def run(self, entry: Entry, copula: Entry) -> None:
+        cohort, rates = self.cohort, self.found.copula.ties.rates
+        if entry.variant and entry.variant.is_too_slow(
+            self.found.is_sampled.sum(), cohort.n_features
+        ):
+            entry.remark = "Not tried: too slow with this many features."
+            return
+        query = Query(cohort, LabelPrior.at_rates(cohort.classes, rates), self.seed, EFFORT)
+        for fitter, subjects, rows, rest in self._folds:
+            if (model := entry.fitted(fitter, self.found.held_out)) is None:
+                return
+            plain = ConfigurationPosterior(plan(model, query, subjects))
+            alone = self._of_labels(plain, rows)
+            so_far = np.concatenate([*(fold.alone for fold in entry.folds), alone])
+            if entry is not copula and len(so_far) >= ENOUGH_TO_DROP:
+                theirs = copula.held_out.alone[: len(so_far)]
+                if np.log(so_far).sum() < BEHIND * np.log(theirs).sum():
+                    entry.remark = f"Dropped after {len(so_far)} targets, behind the copula."
+                    return
+            informed, own = plain.knowing(self._given), cohort.subjects[rest]
+            log_evidence = informed.log_evidence[own] - plain.log_evidence[own]
+            entry.folds.append(HeldOut(alone, self._of_labels(informed, rest), log_evidence))
+
+    @property
+    def subjects(self) -> Array:
+        """Of each term of `HeldOut.losses`."""
+        rows = [fold.rows for fold in self._folds] + [fold.rest for fold in self._folds]
+        return np.asarray(self.cohort.subjects[np.concatenate(rows)])
+
+    @cached_property
+    def _given(self) -> Array:
+        labels, ranked = self.cohort.labels, np.lexsort(self.found.profiles.round(4).T)
+        is_given = revealed(self.cohort.subjects, ranked[labels[ranked] >= 0], 0.5, self.seed)
+        return np.where(is_given, labels, -1)
+
+    @cached_property
+    def _folds(self) -> list[_Fold]:
+        cohort, numbers, folds = self.cohort, self.found.folds, []
+        for number in np.unique(numbers[numbers >= 0]):
+            others = np.flatnonzero((numbers != number) & self.found.is_sampled)
+            training = self.whole.cohort.take_rows(others)
+            fitter = Fitter(training, any_composition=self.whole.any_composition)
+            rows = np.flatnonzero((numbers == number) & (cohort.labels >= 0))
+            subjects = np.unique(cohort.subjects[rows])
+            folds.append(_Fold(fitter, subjects, rows, rows[self._given[rows] < 0]))
+        return folds
+
+    def _of_labels(self, posterior: ConfigurationPosterior, rows: Array) -> Array:
+        return np.asarray(
+            posterior.marginals[rows, self.cohort.labels[rows]].clip(SMALLEST_PROBABILITY)
         )
 
 
-def _drop_far_behind(entries: list[Entry], count: int) -> None:
-    running = _weigh(entries, mixture_weights)
-    best = min(entry.log_loss for entry in running)
-    for entry in running:
-        if not entry.densities and entry.weight < LEAST_WEIGHT and entry.log_loss > 1.5 * best:
-            entry.remark = f"Dropped after {count} targets, far behind the others."
-
-
-def _of_weighted(entries: list[Entry], whole: Fitter) -> Stack:
-    weighted, models = _weigh(entries, pruned_weights), []
+def _of_weighted(entries: list[Entry], trial: _Trial) -> Stack:
+    weighted, models, copula = _weigh(entries, trial.subjects), [], trial.found.copula
     for entry in weighted:
-        if (model := entry.fitted(whole)) is None:  # its weight must go to the others
-            return _of_weighted(entries, whole)
-        models.append(replace(model, power=entry.power) if isinstance(model, PerTarget) else model)
-    weights = np.array([entry.weight for entry in weighted])
-    return Stack(tuple(models), weights, whole.cohort.class_rates)
+        if (model := entry.fitted(trial.whole, copula)) is None:  # its weight goes to the others
+            return _of_weighted(entries, trial)
+        models.append(model)
+    return Stack(tuple(models), np.array([entry.weight for entry in weighted]), copula.ties.rates)
 
 
-def _weigh(entries: list[Entry], rule: Callable[[Array, Array], Array]) -> list[Entry]:
+def _weigh(entries: list[Entry], subjects: Array) -> list[Entry]:
     """Set all weights; return the entries that have any."""
     running = [entry for entry in entries if not entry.remark]
-    own = np.array([entry.own for entry in running])
-    weights = iter(rule(own, np.array([entry.variant.is_the_papers for entry in running])))
+    held_out = HeldOut(*map(np.array, zip(*(entry.held_out for entry in running), strict=True)))
+    weights = pruned_weights(held_out, np.array([e.variant == Variant(PAPER) for e in running]))
+    can_tell = held_out.alone.shape[1] >= ENOUGH_TO_DROP
+    is_ahead = BEHIND * min(entry.log_loss for entry in running) < running[0].log_loss
+    if can_tell and not (is_ahead or improves_on_first(held_out, weights, subjects)):
+        weights = np.eye(len(running))[0]
     for entry in entries:
-        entry.weight = 0.0 if entry.remark else float(next(weights))
+        entry.weight = float(weights[running.index(entry)]) if entry in running else 0.0
     return [entry for entry in entries if entry.weight > 0]

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
+from ..data.covariates import Covariate
 from ..data.encoding import Encoding
 from ..data.errors import InputError, listing, warn
 from ..data.files.writing import replacing
@@ -62,9 +63,13 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
             "features": columns.features,
             "log": columns.log,
             "coords": columns.coords,
+            "covariates": [[c.name, c.levels, c.marks_blanks] for c in columns.covariates],
+            "probabilities": columns.probabilities,
         },
         "classes": trained.classes.tolist(),
         "class_counts": trained.class_counts,
+        "rates": trained.rates,
+        "n_unlabelled": trained.n_unlabelled,
         "n_subjects": trained.n_subjects,
         "seed": trained.seed,
         "tie_rate": trained.tie_rate,
@@ -72,7 +77,8 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
         "lone_classes": trained.lone_classes,
         "sets_far_apart": trained.sets_far_apart,
     }
-    arrays["outliers"] = pack_far_test(trained.far_test)
+    if trained.far_test is not None:
+        arrays["outliers"] = pack_far_test(trained.far_test)
     groups = record | {name: _dataset(group) for name, group in arrays.items()}
     groups["/"] = xr.Dataset(
         attrs={
@@ -228,7 +234,7 @@ def _check(trained: Trained, *, log_likelihood: bool) -> None:
 def _encoding(array: "xr.DataArray") -> dict[str, Any]:
     """With a checksum, as a damaged number must not pass as a result."""
     compression = {"zlib": True, "shuffle": True, "complevel": 1} if array.size > 500 else {}
-    return {"fletcher32": True, **compression} if array.ndim else {}
+    return {"fletcher32": True, **compression} if array.ndim and array.size else {}
 
 
 def _dataset(arrays: dict[str, Array]) -> "xr.Dataset":
@@ -247,19 +253,33 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
     def arrays(group: str) -> Arrays:
         return {name: variable[()] for name, variable in file[group].items()}
 
-    columns, counts = settings["columns"], np.array(settings["class_counts"])
-    names = (tuple(columns[kind]) for kind in ("features", "log", "coords"))
-    component = unpack(settings, arrays, rates := counts / counts.sum())
+    columns, rates = settings["columns"], np.array(settings["rates"])
+    encoding = Encoding(
+        columns["subject"],
+        features=tuple(columns["features"]),
+        log=tuple(columns["log"]),
+        coords=tuple(columns["coords"]),
+        covariates=tuple(
+            Covariate(name, None if levels is None else tuple(levels), marks_blanks)
+            for name, levels, marks_blanks in columns["covariates"]
+        ),
+        probabilities=tuple(map(tuple, columns["probabilities"])),
+    )
+    component = unpack(settings, arrays, rates)
+    if version == 2:
+        far_test: FarTest | None = _far_test_of_format_2(component, rates)
+    else:
+        far_test = unpack_far_test(arrays("outliers")) if encoding.features else None
     return Trained(
-        encoding=Encoding(columns["subject"], *names),
+        encoding=encoding,
         classes=pd.Index(settings["classes"]),
-        class_counts=counts,
+        class_counts=np.array(settings["class_counts"]),
         n_subjects=settings["n_subjects"],
         component=component,
         seed=settings["seed"],
-        far_test=_far_test_of_format_2(component, rates)
-        if version == 2
-        else unpack_far_test(arrays("outliers")),
+        far_test=far_test,
+        rates=rates,
+        n_unlabelled=settings["n_unlabelled"],
         tie_rate=settings["tie_rate"],
         given_away=settings["given_away"],
         lone_classes=tuple(settings["lone_classes"]),
@@ -268,18 +288,22 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
 
 
 def _from_format_2(settings: Settings) -> Settings:
-    """It had no tags, and knew nothing of ties, designs or what a file gives away."""
-    settings = settings | {"tie_rate": None, "given_away": None, "lone_classes": [], "design": ""}
+    """It had no tags, and knew nothing of ties, designs, covariates or blank labels."""
+    counts = np.array(settings["class_counts"])
+    settings["columns"] |= {"covariates": [], "probabilities": []}
+    settings |= {"rates": counts / counts.sum(), "n_unlabelled": 0}
+    settings |= {"tie_rate": None, "given_away": None, "lone_classes": [], "design": ""}
     if "variants" not in settings:
         return settings | {"estimator": "joint", "component": "posterior", "sets_far_apart": False}
     for own in settings["variants"]:
         own["component"] = "per_target" if "power" in own else "posterior"
+    settings["sources_table"] = {"columns": ["weight", "log_loss"]}
     return settings | {"estimator": "auto", "component": "stack", "sets_far_apart": True}
 
 
 def _far_test_of_format_2(component: Any, rates: Array) -> FarTest:
     """With nothing held out to set a limit, only a target that is very far on its own is."""
-    variants = getattr(component, "variants", [component])
+    variants = [getattr(v, "component", v) for v in getattr(component, "variants", [component])]
     first = next(
         v for v in variants if not isinstance(v, PerTarget) or len(v.students.dof) == len(rates)
     )

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
-from ..data.cohort import Cohort, Targets
+from ..data.cohort import Cohort, PartialCohort, Targets
 from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
 from ..data.encoding import Encoding
 from ..data.errors import InputError, row_listing, warn
 from ..data.rows import first_copies, tie_rate
 from ..extensions.far_targets import FarTest
 from ..extensions.stacking.apart import plan_apart
-from ..inference.configurations import Component, ConfigurationPosterior, Query, plan
+from ..inference.configurations import Component, ConfigurationPosterior, Query
 from ..inference.fit import Fit
 from ..inference.label_prior import LabelPrior, PriorSpec
 from ..inference.prediction import JointPrediction
@@ -30,12 +30,14 @@ class Trained:
 
     encoding: Encoding
     classes: Index
-    class_counts: Array
+    class_counts: Array  # of the labels
     n_subjects: int
     component: Component
     seed: int
-    far_test: FarTest
-    tie_rate: float | None  # of different targets agreeing in every feature
+    far_test: FarTest | None  # None without features
+    tie_rate: float | None  # of different targets agreeing in all that is measured
+    rates: Array  # of the classes, among targets with a label and without
+    n_unlabelled: int = 0
     given_away: int | None = 0  # subjects whose mean would follow from a saved model, if known
     lone_classes: tuple[str, ...] = ()  # whose mean is one subject's
     sets_far_apart: bool = False  # or else the model is taken at its word, far targets and all
@@ -49,9 +51,15 @@ class Trained:
             cohort.n_subjects,
             component,
             seed,
-            FarTest.of(cohort),
-            tie_rate(cohort.features, cohort.subjects),
+            FarTest.of(cohort) if cohort.n_features else None,
+            tie_rate(np.hstack([cohort.features, cohort.probabilities]), cohort.subjects),
+            cohort.class_rates,
         )
+
+    def counting(self, cohort: PartialCohort, rates: Array) -> "Trained":
+        """With the true labels of a cohort that was completed, and the `rates` of the whole."""
+        counts, blanks = cohort.labelled.class_counts, int((cohort.labels < 0).sum())
+        return replace(self, class_counts=counts, n_unlabelled=blanks, rates=rates)
 
     def predict(
         self,
@@ -68,42 +76,47 @@ class Trained:
             raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
         require_table(table)
         features, each = self.encoding.feature_values(table), np.arange(len(table))
-        rates = self.class_counts / self.class_counts.sum()
-        label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
+        label_prior = LabelPrior.read(table, self.classes, self.rates, prior, known, positive)
         first = each if every_row else self._first_rows(table, features, label_prior, known)
         if not (is_first := first == each).all():
             label_prior = replace(label_prior, log_factors=label_prior.of_targets(each[is_first]))
             targets = Targets.read(table[is_first], self.encoding, features[is_first])
         else:
             targets = Targets.read(table, self.encoding, features)
-        costs = self.far_test.costs(targets)
-        far = costs > self.far_test.limit
-        query = Query(targets, label_prior, self.seed, effort)
-        if self.sets_far_apart:
-            jobs = plan_apart(self.component, query, far)
-            consequence = "They are classified apart from their subjects' other targets."
-        else:
-            jobs = plan(self.component, query)
-            consequence = "Under this model their subjects' probabilities mean little."
+        far = self._far(targets)
         targets.tell_missing()
-        found = ConfigurationPosterior(jobs)
+        query = Query(targets, label_prior, self.seed, effort, far if self.sets_far_apart else None)
+        found = ConfigurationPosterior(plan_apart(self.component, query))
+        target_of_row = np.where(first < 0, -1, is_first.cumsum()[first] - 1)
+        return JointPrediction(found, far, pd.Series(target_of_row, table.index))
+
+    def _far(self, targets: Targets) -> Array:
+        if self.far_test is None:
+            return np.zeros(len(targets.index), bool)
+        costs = self.far_test.costs(targets)
+        far = np.asarray(costs > self.far_test.limit)
         if self.far_test.is_beyond_chance(costs):
+            consequence = (
+                "Their values do not move their subjects' other targets."
+                if self.sets_far_apart
+                else "Under this model their subjects' probabilities mean little."
+            )
             warn(
                 f"{far.sum()} of {len(far)} targets are far from every class, on their own or "
                 f"beside their neighbours ({row_listing(targets.index[far])}), and are marked "
                 f"`far`. {consequence} Check their values and units.",
                 in_folds=False,
             )
-        target_of_row = np.where(first < 0, -1, is_first.cumsum()[first] - 1)
-        return JointPrediction(found, far, pd.Series(target_of_row, table.index))
+        return far
 
     def _first_rows(
         self, table: pd.DataFrame, features: Array, prior: LabelPrior, known: "PerRow | None"
     ) -> Array:
         """The first copy of each row, or -1 if it is no target."""
         factors = prior.of_targets(np.arange(len(table)))
-        first = first_copies(table, self.encoding.subject, features, factors, self.tie_rate)
-        empty = np.asarray(np.isnan(features).all(1))
+        measures = np.hstack([features, self.encoding.probability_values(table)])
+        first = first_copies(table, self.encoding.subject, measures, factors, self.tie_rate)
+        empty = self.encoding.is_empty(table)
         if known is not None:
             empty &= is_unlabelled(per_row(table, known, "known labels"), self.classes)
         if empty.all():

@@ -1,6 +1,6 @@
-"""The variants of the model that `AutoClassifier` stacks. The list is the same for every table."""
+"""The variants of the paper's model that the stack tries. The list is the same for every table."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,14 +10,8 @@ from ..extensions.composition import AnyComposition
 from ..extensions.label_models import estimate_label_model
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
-from ..extensions.stacking.per_target import (
-    PerTarget,
-    from_clusters,
-    from_logistic_regression,
-    from_nodes,
-)
+from ..extensions.stacking.apart import Apart
 from ..extensions.stacking.stack import Stack
-from ..inference.configurations import Component
 from ..inference.draws import Sampling
 from ..inference.fit import Fit
 from ..inference.label_prior import LabelModel
@@ -26,18 +20,17 @@ from ..models.kernels import Compound, Independent
 from .specification import Specification, fit
 
 PLAIN = Specification(Independent(), Shrunk())
-HEAVY = replace(PLAIN, tails="heavy")
 OWN = "each class its own covariance"
 OWN_STRENGTH = 10.0  # enough for a small class, and little beside a large one
 PAPER = Specification(Compound(), Shrunk(OWN_STRENGTH))
-JOINT = (
-    PAPER,
+
+# The later ones are slow, and are tried only where one of the first has earned a weight.
+FIRST = (PAPER, replace(PLAIN, effects="subject", label_prior="counts"))
+LATER = (
     replace(PLAIN, kernel=Compound(), label_prior="counts"),
     replace(PLAIN, effects="subject"),
-    replace(PLAIN, effects="subject", label_prior="counts"),
-    replace(HEAVY, effects="subject", label_prior="counts"),
-    replace(HEAVY, effects="both"),
-    replace(HEAVY, label_prior="neighbours"),
+    replace(PLAIN, effects="subject", tails="heavy", label_prior="counts"),
+    replace(PLAIN, effects="both", tails="heavy"),
 )
 
 # A learned prior is tried if it adds this much to the log probability of the training labels.
@@ -47,6 +40,7 @@ LEAST_GAIN = 2.0
 # classes would be the prior's guess, which no held-out subject could put to the test.
 FEWEST_CLASSMATES = 8
 
+# In targets x features^3.
 MOST_HEAVY_WORK = 1e7
 MOST_WORK_WITH_EFFECTS = 2e8
 
@@ -79,59 +73,34 @@ class Fitter:
         labels = self.label_model(specification.label_prior)
         return WithMissingValues(replace(posterior, label_model=labels))
 
-    def per_target(self, specification: Specification) -> PerTarget:
-        return from_nodes(self.posterior(specification).nodes)
-
 
 @dataclass(frozen=True)
 class Variant:
-    name: str
-    fit: Callable[[Fitter], Component]
-    most_work: float = np.inf  # targets x features^3, past which its estimate is too slow to try
-    is_the_papers: bool = False
+    specification: Specification
+
+    @property
+    def name(self) -> str:
+        own = self.specification
+        parts = ["compound correlation"] if own.kernel.free else []
+        parts += [OWN] if own.covariance_prior == Shrunk(OWN_STRENGTH) else []
+        return ", ".join([*parts, *own.additions[1:]])  # all covariances are shrunk
+
+    def is_too_slow(self, targets: int, features: int) -> bool:
+        most = MOST_HEAVY_WORK if self.specification.heavy_tails else MOST_WORK_WITH_EFFECTS
+        return not self.specification.is_separable and targets * features**3 > most
 
 
-ONE_AT_A_TIME = (
-    Variant("one at a time", lambda fitter: fitter.per_target(PLAIN)),
-    Variant(
-        f"one at a time, {OWN}",
-        lambda fitter: fitter.per_target(replace(PLAIN, covariance_prior=Shrunk(OWN_STRENGTH))),
-    ),
-    Variant("one at a time, heavy tails", lambda fitter: fitter.per_target(HEAVY), MOST_HEAVY_WORK),
-    Variant("one at a time, clusters within classes", lambda fitter: from_clusters(fitter.cohort)),
-    Variant(
-        "one at a time, logistic regression", lambda fitter: from_logistic_regression(fitter.cohort)
-    ),
-)
-
-
-def variants_for(fitter: Fitter) -> list[Variant]:
-    """Less the label priors, and the correlations, for which the training table gives no reason."""
-    cohort, useful = fitter.cohort, ["rates"]
-    if cohort.n_subjects == len(cohort.index):
-        return list(ONE_AT_A_TIME)
-    priors = ("counts", "neighbours")[: 1 + bool(cohort.encoding.coords)]
-    for name in () if fitter.any_composition else priors:
-        learned = estimate_label_model(cohort, name)
-        if learned.log_likelihood(learned.statistics(cohort), np) > LEAST_GAIN:
-            useful.append(name)
-    joint = [s if s.label_prior in useful else replace(s, label_prior="rates") for s in JOINT]
+def variants_for(fitter: Fitter, specifications: Sequence[Specification]) -> list[Variant]:
+    """Less the label prior, and the correlations, for which the training table gives no reason."""
+    cohort, joint = fitter.cohort, list(specifications)
+    if cohort.n_subjects == len(cohort.index) or not cohort.n_features:
+        return []
+    counts = estimate_label_model(cohort, "counts")
+    if fitter.any_composition or counts.log_likelihood(counts.statistics(cohort), np) <= LEAST_GAIN:
+        joint = [replace(each, label_prior="rates") for each in joint]
     if fitter.any_composition and (cohort.block_sizes - 1).clip(0).sum() < FEWEST_CLASSMATES:
-        joint = [s for s in joint if not (s.kernel.free or s.as_mixed.class_effect)]
-    return [*ONE_AT_A_TIME, *(_joint(s) for s in dict.fromkeys(joint) if s != HEAVY)]
-
-
-def _joint(specification: Specification) -> Variant:
-    parts = ["compound correlation"] if specification.kernel.free else []
-    parts += [OWN] if specification.covariance_prior == Shrunk(OWN_STRENGTH) else []
-    name = ", ".join([*parts, *specification.additions[1:]])  # all covariances are shrunk
-    most = MOST_HEAVY_WORK if specification.heavy_tails else MOST_WORK_WITH_EFFECTS
-    return Variant(
-        name,
-        lambda fitter: fitter.joint(specification),
-        np.inf if specification.is_separable else most,
-        specification == PAPER,
-    )
+        joint = [each for each in joint if not (each.kernel.free or each.effects == "both")]
+    return list(map(Variant, dict.fromkeys(joint)))
 
 
 def _at_mean(found: Fit) -> Posterior:
@@ -142,6 +111,7 @@ def _at_mean(found: Fit) -> Posterior:
     return Posterior.at_point(found.form, point)
 
 
-def posteriors_of(stack: Stack) -> list[Posterior | None]:
-    """For each variant; None for one that takes targets one at a time."""
-    return [v.posterior if isinstance(v, WithMissingValues) else None for v in stack.variants]
+def posteriors_of(stack: Stack) -> list[Posterior]:
+    """Those of its variants that are the paper's model."""
+    inner = (variant.component for variant in stack.variants if isinstance(variant, Apart))
+    return [each.posterior for each in inner if isinstance(each, WithMissingValues)]

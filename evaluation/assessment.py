@@ -1,14 +1,16 @@
 """Predictions of labelled targets that the model never saw, and all that is asked of them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
+from ..data.cohort import revealed
 from ..data.columns import Index, Series, class_number
 from ..data.errors import InputError, listing
 from ..inference.decisions import Loss, positive_number
@@ -16,6 +18,7 @@ from ..inference.prediction import JointPrediction
 from .scores import EQUAL_COSTS, Scoreboard, direction
 
 PAPER_ALPHAS = (0.2, 0.5, 0.8)
+IGNORING = " [labels ignored]"
 
 SCORE_NAMES = {"error_rate": "error rate", "auc": "AUC", "brier": "Brier", "log_loss": "log loss"}
 PHRASES = {
@@ -27,13 +30,23 @@ PHRASES = {
 
 @dataclass(frozen=True, eq=False)
 class Truth:
-    """The rows that were predicted. A subject that was held out twice counts as two."""
+    """The rows that are scored. A subject that was held out twice counts as two."""
 
     index: Index
     classes: Index
     labels: Array
     subjects: Array
     units: Array
+    is_whole: Array | bool = True  # (rows,): whether all of its subject's targets are among them
+
+    def only(self, scored: Array) -> "Truth":
+        is_whole = (np.bincount(self.subjects, ~scored) == 0)[self.subjects[scored]]
+        subjects, units = (
+            np.unique(each[scored], return_inverse=True)[1] for each in (self.subjects, self.units)
+        )
+        return Truth(
+            self.index[scored], self.classes, self.labels[scored], subjects, units, is_whole
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +60,19 @@ class Predicted:
     @staticmethod
     def of(joints: Sequence[JointPrediction], order: Array | None = None) -> "Predicted":
         return Predicted(_gathered(joints, order, lambda j: j.probabilities), joints, order)
+
+    def only(self, scored: Array) -> "Predicted":
+        order = np.flatnonzero(scored) if self.order is None else self.order[scored]
+        return Predicted(self.probabilities[scored], self.joints, order)
+
+    def knowing(self, labels: Array) -> "Predicted":
+        """From the same fits, given these class numbers of its rows; -1 where unknown."""
+        labels = labels if self.order is None else labels[np.argsort(self.order)]
+        parts = np.split(
+            labels, np.cumsum([len(joint.is_target) for joint in self.joints[:-1]], dtype=int)
+        )
+        joints = [joint._knowing(own) for joint, own in zip(self.joints, parts, strict=True)]
+        return Predicted.of(joints, self.order)
 
     @property
     def most_probable(self) -> Array:
@@ -106,6 +132,44 @@ class Assessment:
     seed: int = 0
     against: Mapping[str, Sequence[str]] = field(default_factory=dict)  # baselines, by model
 
+    def of_labelled(self, reveal: float | None) -> "Assessment":
+        """Scoring only the rows that have a label, and whose label was not revealed to the models.
+
+        Each model is then also set against itself without the revealed labels.
+        """
+        truth, scored, facts = self.truth, self.truth.labels >= 0, dict(self.facts)
+        if reveal is None and scored.all():
+            return self
+        if not scored.any():
+            raise InputError("No held-out target has a label, so there is nothing to score.")
+        if not scored.all():
+            facts["Unlabelled"] = f"{(~scored).sum()} targets, which are not scored"
+        models, blind, against = self.models, {}, self.against
+        if reveal is not None:
+            given = revealed(truth.subjects, np.flatnonzero(scored), reveal, self.seed)
+            if not given.any():
+                raise InputError(
+                    f"No subject has enough labels to reveal {reveal:g} and score one."
+                )
+            scored &= ~given
+            labels = np.where(given, truth.labels, -1)
+            blind = {name + IGNORING: each for name, each in models.items()}
+            models = {name: each.knowing(labels) for name, each in models.items()}
+            against = {name: [*against.get(name, ()), name + IGNORING] for name in models}
+            facts["Revealed"] = (
+                f"the labels of {given.sum()} held-out targets, chosen at random; the other "
+                f"{scored.sum()} are scored, and the baselines ignore those labels"
+            )
+        truth = truth.only(scored)
+        return replace(
+            self,
+            truth=truth if reveal is None else replace(truth, is_whole=False),
+            models={name: each.only(scored) for name, each in models.items()},
+            facts=facts,
+            make_baselines=partial(_only, blind, self.make_baselines, scored),
+            against=against,
+        )
+
     def __repr__(self) -> str:
         return f"<Assessment of {listing(self.models)}: {self.description}>"
 
@@ -160,19 +224,31 @@ class Assessment:
             truth.labels, probabilities, decided, against, positive, truth.units, self.seed
         )
 
+    @property
+    def scores_subjects(self) -> bool:
+        """Whether there is a positive class, and any subject with all its targets scored."""
+        return self.costs.positive is not None and bool(np.any(self.truth.is_whole))
+
     @cached_property
     def subjects(self) -> Scoreboard:
         truth, positive = self.truth, self.costs.positive
         if positive is None:
             positive = positive_number(truth.classes, None, "Scoring subjects")
+        if not self.scores_subjects:
+            raise InputError("Only a subject whose targets are all scored can be, and none is.")
         first_rows = np.unique(truth.subjects, return_index=True)[1]
-        labels = (np.bincount(truth.subjects, truth.labels == positive) > 0).astype(int)
+        first_rows = first_rows[np.broadcast_to(truth.is_whole, truth.labels.shape)[first_rows]]
+        has_any = np.bincount(truth.subjects, truth.labels == positive) > 0
+        labels = has_any[truth.subjects[first_rows]].astype(int)
         probabilities, costs = {}, Costs(1, self.costs.alphas)
         for name, each in self._everyone.items():
             some = each.any_positive(positive, truth.subjects)[first_rows]
             probabilities[name] = np.column_stack([1 - some, some])
         decided = {name: costs.decide(each) for name, each in probabilities.items()}
-        against, units = list(self.baselines), truth.units[first_rows]
+        against, units = (
+            list(self.baselines),
+            np.unique(truth.units[first_rows], return_inverse=True)[1],
+        )
         return Scoreboard(labels, probabilities, decided, against, 1, units, self.seed, True)
 
     @property
@@ -206,6 +282,23 @@ class Assessment:
     @property
     def _everyone(self) -> dict[str, Predicted]:
         return {**self.models, **self.baselines}
+
+
+def check_reveal(reveal: float | None) -> None:
+    is_number = isinstance(reveal, Real) and not isinstance(reveal, bool)
+    if reveal is not None and not (
+        is_number and (0 < reveal < 1 or (reveal >= 1 and reveal % 1 == 0))
+    ):
+        raise InputError(
+            "reveal is a share of each subject's labels, such as 0.5, or a whole number of them, "
+            f"not {reveal!r}."
+        )
+
+
+def _only(
+    first: dict[str, Predicted], make_others: Callable[[], dict[str, Predicted]], scored: Array
+) -> dict[str, Predicted]:
+    return {name: each.only(scored) for name, each in (first | make_others()).items()}
 
 
 def _in_words(differences: pd.DataFrame) -> str:

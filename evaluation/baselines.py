@@ -3,6 +3,8 @@
 Each gives probabilities (targets, classes). `folds` are disjoint arrays of subject numbers; by
 default each subject is a fold. A subject in no fold is only trained on, and gets NaN. The paper's
 BDA is the `Independent` kernel.
+
+Covariates, and the log odds of any given probabilities, are further columns beside the features.
 """
 
 import warnings
@@ -10,6 +12,8 @@ from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
+from scipy.special import logit
 
 from ..data.arrays import Array, batches_by_size, chunks, log_sum_exp
 from ..data.checks import COLLINEAR_BELOW
@@ -50,13 +54,13 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
         fold_of_row[fold_of_row >= 0] %= MERGED_FOLDS
     model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
     # The features' unit sets the penalty, whose own option changes name between releases.
-    unit = np.sqrt(max(ridge, 1e-6))
+    unit, x = np.sqrt(max(ridge, 1e-6)), _columns(cohort)
     rows = [np.flatnonzero(fold_of_row == fold) for fold in range(fold_of_row.max() + 1)]
 
     def predict(fold: int) -> Array:
         kept = fold_of_row != fold
         _require_every_class(np.bincount(cohort.labels[kept], minlength=cohort.n_classes))
-        features = StandardScaler().fit(cohort.features[kept]).transform(cohort.features) / unit
+        features = StandardScaler().fit(x[kept]).transform(x) / unit
         with warnings.catch_warnings():  # separable classes have no estimate to converge to
             warnings.filterwarnings("ignore", module=SOLVER, category=ConvergenceWarning)
             model.fit(features[kept], cohort.labels[kept])
@@ -79,37 +83,50 @@ def fold_numbers(cohort: Cohort, folds: SubjectFolds) -> Array:
     return np.asarray(of_subject[cohort.subjects])
 
 
+def _columns(cohort: Cohort) -> Array:
+    """The features, then the other columns standardised. A blank gets its column's mean."""
+    others = np.hstack([cohort.covariates, logit(cohort.probabilities.clip(1e-4, 1 - 1e-4))])
+    frame = pd.DataFrame(others)
+    others = ((frame - frame.mean()) / frame.std().clip(lower=1e-100)).fillna(0).to_numpy()
+    features = cohort.filled(np.nanmean(cohort.features, 0)).features
+    return np.hstack([features, others]) if others.size else features
+
+
 def _discriminant(cohort: Cohort, folds: SubjectFolds, *, pooled: bool) -> Array:
     # Medians, because an outlier would drag a mean away from the fold that leaves it out.
-    classes = range(cohort.n_classes)
-    centres = np.array([np.median(cohort.features[cohort.labels == c], axis=0) for c in classes])
+    x, classes = _columns(cohort), range(cohort.n_classes)
+    centres = np.array([np.median(x[cohort.labels == c], axis=0) for c in classes])
+    # Levels sum to 1, and a class may lack one, so a covariate has one target's scatter to spare.
+    ridge = np.diag(np.arange(x.shape[1]) >= cohort.n_features)
     scores = np.full((len(cohort.labels), cohort.n_classes), np.nan)
-    for rows, fold_of_row, gram in _training_sums(cohort, fold_numbers(cohort, folds), centres):
+    for rows, fold_of_row, gram in _training_sums(
+        cohort, fold_numbers(cohort, folds), x - centres[cohort.labels]
+    ):
         counts = gram[..., 0, 0]
         _require_every_class(counts)
         means = gram[..., 0, 1:] / counts[..., None]
         scatter, dof = gram[..., 1:, 1:] - gram[..., 1:, :1] * means[..., None, :], counts - 1
         if pooled:
             scatter, dof = scatter.sum(1, keepdims=True), dof.sum(1, keepdims=True)
-        root = _root(scatter, dof)
+        root = _root(scatter + ridge, dof, cohort.n_features)
         whitener = np.linalg.inv(root).mT
         constant = np.log(counts) - np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
         for of_size, members in batches_by_size(fold_of_row):
-            gaps = cohort.features[rows[members]][:, None] - (centres + means[of_size])[:, :, None]
+            gaps = x[rows[members]][:, None] - (centres + means[of_size])[:, :, None]
             squares = ((gaps @ whitener[of_size]) ** 2).sum(-1)
             scores[rows[members]] = constant[of_size, None] - squares.mT / 2
     return np.asarray(np.exp(scores - log_sum_exp(scores)[:, None]))
 
 
 def _training_sums(
-    cohort: Cohort, fold_of_row: Array, centres: Array
+    cohort: Cohort, fold_of_row: Array, centred: Array
 ) -> Iterator[tuple[Array, Array, Array]]:
     """For runs of folds: their rows, each row's fold in the run, and sums of all other rows.
 
-    The sums are the cross products of [1, features - centre], as (folds, classes, m + 1, m + 1).
+    The sums are the cross products of [1, centred], as (folds, classes, m + 1, m + 1).
     """
-    k, width = cohort.n_classes, cohort.n_features + 1
-    z = np.column_stack([np.ones(len(fold_of_row)), cohort.features - centres[cohort.labels]])
+    k, width = cohort.n_classes, centred.shape[1] + 1
+    z = np.column_stack([np.ones(len(fold_of_row)), centred])
 
     def sums(rows: Array, groups: Array) -> Array:
         gram = np.zeros(((groups.max() + 1) * k, width, width))
@@ -136,9 +153,9 @@ def _all_but_each(parts: Array) -> Array:
     return others
 
 
-def _root(scatter: Array, dof: Array) -> Array:
+def _root(scatter: Array, dof: Array, n_features: int) -> Array:
     """The Cholesky factors of the covariances."""
-    if (dof >= scatter.shape[-1]).all():
+    if (dof >= max(n_features, 1)).all():
         try:
             root = np.linalg.cholesky(scatter)
         except np.linalg.LinAlgError:

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.cohort import Cohort
-from ..data.columns import PerRow, Series, find, per_row, require_table
+from ..data.cohort import Cohort, PartialCohort
+from ..data.columns import PerRow, Series, as_list, find, per_row, require_table
 from ..data.encoding import Encoding, label_columns
 from ..data.errors import InputError
 from ..data.rows import training_rows
-from ..estimators.classifiers import AutoClassifier, Estimator, JointClassifier
+from ..estimators.classifiers import COLUMN_OPTIONS, Estimator, JointClassifier
+from ..estimators.conditional import ConditionalEstimator
 from ..inference.prediction import JointPrediction
 from ..models.kernels import Circular, Compound, Exponential, Kernel
 from .reduction import Reduce
 
 # Eq. 5, which the paper calls spherical, is the circular function.
 PAPER_KERNELS = (Compound(), Exponential(nugget=0), Circular(nugget=0))
-COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords")
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Steps:
         model = estimator[-1] if piped else estimator
         if not hasattr(model, "predict_joint"):
             raise InputError(
-                "Expected a JointClassifier or an AutoClassifier, or a Pipeline that ends in one, "
-                f"not {type(model).__name__}."
+                "Expected a JointClassifier, an AutoClassifier or a CopulaClassifier, or a "
+                f"Pipeline that ends in one, not {type(model).__name__}."
             )
         return Steps(estimator[:-1] if piped and len(estimator) > 1 else None, model)
 
@@ -46,43 +46,66 @@ class Steps:
         """With a `Reduce` in front, which takes over the model's choice of columns."""
         if self.front is not None:
             raise InputError("Put Reduce(...) into the Pipeline, in place of screen= or pca=.")
-        reduce = Reduce(**counts, **{name: getattr(self.model, name) for name in COLUMN_OPTIONS})
+        reduce = Reduce(**counts, **self.column_options)
         columns = reduce.columns(X, y)  # once, and not in every fold
         reduce.set_params(features=columns.features, exclude=None, log=columns.log)
-        return Steps(reduce, self.setting(features=None, exclude=None, log=None).model)
+        options: dict[str, Any] = {"features": None, "exclude": None, "log": None}
+        if columns.covariates:  # by name, as a glob could match a component
+            options["covariates"] = reduce.covariates = [each.name for each in columns.covariates]
+        return Steps(reduce, self.setting(**options).model)
 
     def labelled_rows(
         self, X: pd.DataFrame, y: PerRow, groups: "PerRow | None"
     ) -> tuple[pd.DataFrame, Series, "Series | None"]:
-        classes = getattr(self.model, "classes", None)
-        return labelled_rows(X, y, groups, self.model.subject, classes, self._columns)
+        return labelled_rows(X, y, groups, self.model.subject, self.classes, self._columns)
 
     def _columns(self, X: pd.DataFrame, y: Series) -> Encoding:
         """Those that the first step reads; no features, if it is no step of ours."""
         reader = self.model if self.front is None else self.front[0]
         if not all(hasattr(reader, name) for name in COLUMN_OPTIONS):
             return Encoding(self.model.subject, ())
-        return Encoding.fit(X, y, **{name: getattr(reader, name) for name in COLUMN_OPTIONS})
+        return Encoding.fit(X, y, **_column_options(reader))
 
-    def cohort(self, table: pd.DataFrame, y: Series) -> Cohort:
+    def cohort(self, table: pd.DataFrame, y: Series) -> PartialCohort:
         """Of rows that `labelled_rows` gave, after any transformers."""
-        model = self.model if isinstance(self.model, JointClassifier) else self.independent
-        return model.cohort(table, y, every_row=True)
+        if isinstance(self.model, JointClassifier):
+            return self.model.partial_cohort(table, y, every_row=True)
+        options = self.column_options | {"read_coords": False, "every_row": True}
+        return PartialCohort.of(table, y, classes=self.classes, **options)
 
     @property
     def column_options(self) -> dict[str, Any]:
-        return {name: getattr(self.model, name, None) for name in (*COLUMN_OPTIONS, "classes")}
+        return _column_options(self.model)
+
+    @property
+    def classes(self) -> Sequence[Hashable] | None:
+        return getattr(self.model, "classes", None)
 
     @property
     def independent(self) -> JointClassifier:
-        """The paper's BDA, on the same columns."""
-        return JointClassifier(**self.column_options, kernel="independent", random_state=0)
+        """The paper's BDA, on the same features."""
+        options = features_alone(self.column_options)
+        return JointClassifier(
+            **options, classes=self.classes, kernel="independent", random_state=0
+        )
+
+
+def features_alone(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Column options for the paper's model, which must not take covariates for features."""
+    others = [*as_list(options.get("covariates")), *(options.get("probabilities") or {}).values()]
+    own = {name: options[name] for name in COLUMN_OPTIONS}
+    return own | {"exclude": [*as_list(own["exclude"]), *others]} if others else own
+
+
+def _column_options(reader: Any) -> dict[str, Any]:
+    usual = {name: getattr(reader, name, None) for name in COLUMN_OPTIONS}
+    return getattr(reader, "column_options", usual)
 
 
 @dataclass(frozen=True)
 class Candidate:
     steps: Steps
-    cohort: Cohort  # of the whole table: after any transformers it serves for checks alone
+    cohort: PartialCohort  # of the whole table: after any transformers it serves for checks alone
     method: str | None  # None for an estimator that has its own way of fitting
 
     @staticmethod
@@ -100,6 +123,10 @@ class Candidate:
         ours, theirs = self.cohort, other.cohort
         if set(ours.encoding.titles) != set(theirs.encoding.titles):
             return False
+        if ours.encoding.covariates != theirs.encoding.covariates:
+            return False
+        if ours.encoding.probabilities != theirs.encoding.probabilities:
+            return False
         if (self.steps.front is None) != (other.steps.front is None):
             return False
         order = [theirs.encoding.titles.index(title) for title in ours.encoding.titles]
@@ -110,23 +137,24 @@ class Candidate:
         """Whether a cohort, a specification and a method say all about how it is fitted."""
         model = self.steps.model
         sampled_in_full = self.method == "nuts" and not model.collapse
-        return self.steps.front is None and type(model) is JointClassifier and not sampled_in_full
+        is_usual = type(model) is JointClassifier and isinstance(self.cohort, Cohort)
+        return self.steps.front is None and is_usual and not sampled_in_full
 
     @property
     def refits(self) -> bool:
         """Whether leaving out single subjects takes a fit for each."""
         return not (
             self.is_plain
-            and self.steps.model.specification().can_subtract(self.method, self.cohort)
+            and self.steps.model.specification().can_subtract(self.method, self.cohort.labelled)
         )
 
 
 def choose_method(
-    model: JointClassifier, cohort: Cohort, method: str | None, *, full_bayes: bool = False
+    model: JointClassifier, cohort: PartialCohort, method: str | None, *, full_bayes: bool = False
 ) -> str:
     """The method "auto" is the fastest that applies."""
     if method == "auto":
-        fastest = model.specification().fastest_method(cohort)
+        fastest = model.specification().fastest_method(cohort.labelled)
         return "nuts" if full_bayes and fastest == "empirical" else fastest
     return method or model.method
 
@@ -163,7 +191,7 @@ def variants(
 def name_of(model: Any) -> str:
     if isinstance(model, JointClassifier):
         return str(model.specification())
-    return "auto" if isinstance(model, AutoClassifier) else type(model).__name__
+    return model.tag if isinstance(model, ConditionalEstimator) else type(model).__name__
 
 
 def _listed(given: Any) -> list[Any]:
@@ -178,7 +206,7 @@ def labelled_rows(
     classes: Sequence[Hashable] | None,
     fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
 ) -> tuple[pd.DataFrame, Series, "Series | None"]:
-    """The distinct targets of the listed classes, their labels and their groups.
+    """The distinct targets of the listed classes, their labels or NaN, and their groups.
 
     The columns of labels and of groups are taken out, so that no step can make them features.
     """
@@ -188,8 +216,8 @@ def labelled_rows(
     spent = {labels.name, None if given is None else given.name}
     spent |= {*label_columns(X, "label", pd.factorize(labels)[0])}
     X = X.loc[:, ~X.columns.isin(spent - {find(X, subject)})]
-    kept = training_rows(X, labels, classes, fit_encoding).kept
-    return X[kept], labels[kept], None if given is None else given[kept]
+    kept, _, _, labels = training_rows(X, labels, classes, fit_encoding)
+    return X[kept], labels, None if given is None else given[kept]
 
 
 def predict_every_row(model: Any, table: pd.DataFrame) -> JointPrediction:

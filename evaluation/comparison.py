@@ -107,6 +107,11 @@ def _check(models: Mapping[str, JointClassifier]) -> None:
                 "Cross-validate it (cross_validate, cotarget cv), or state a model when you fit "
                 "(--kernel compound)."
             )
+        if hasattr(model, "trained_") and model.trained_.n_unlabelled:
+            raise InputError(
+                f"{name!r} was fitted with blank labels, and this scores features given their "
+                "labels. Cross-validate it (cross_validate, cotarget cv)."
+            )
         if not hasattr(model, "trained_"):
             raise InputError(f"{name!r} has not been fitted. Call its fit first.")
         if model.method != "nuts" and not model.specification().is_separable:

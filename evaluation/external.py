@@ -12,7 +12,7 @@ from ..data.columns import PerRow, class_number, is_blank, number_classes, per_r
 from ..data.encoding import Encoding
 from ..data.errors import InputError
 from ..estimators.classifiers import Estimator
-from .assessment import Assessment, Costs, Predicted, Truth
+from .assessment import Assessment, Costs, Predicted, Truth, check_reveal
 from .candidates import Steps, labelled_rows, name_of, predict_every_row
 from .folds import Units
 
@@ -25,6 +25,7 @@ def score_model(
     groups: "PerRow | None" = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
+    reveal: float | None = None,
     classes: Sequence[Hashable] | None = None,
     seed: int = 0,
 ) -> Assessment:
@@ -34,13 +35,14 @@ def score_model(
 
     Parameters
     ----------
-    X, y, groups, positive, alpha, seed
+    X, y, groups, positive, alpha, reveal, seed
         As for `cross_validate`.
     classes
         The classes to keep. Without it, a label that the model does not know is refused.
     """
     steps = Steps.of(model)
     check_is_fitted(steps.model)
+    check_reveal(reveal)
     known, subject = pd.Index(steps.model.classes_), steps.model.subject
     costs = Costs.read(known, positive, alpha)
     columns = Encoding(subject, ())
@@ -49,9 +51,10 @@ def score_model(
     if classes is None and is_blank(known).any():  # the model has a class called NA
         classes = list(per_row(X, y, "labels").dropna().unique())
     X, labels, given = labelled_rows(X, y, groups, subject, classes, lambda *_: columns)
-    codes, found = number_classes(X, labels, classes)
+    seen, truth = labels.notna().to_numpy(), np.full(len(X), -1)
+    codes, found = number_classes(X[seen], labels[seen], classes)
     try:
-        numbers = np.array([class_number(known, name) for name in found])
+        truth[seen] = np.array([class_number(known, name) for name in found])[codes]
     except InputError as error:
         raise InputError(
             f"A label is not among the model's. {error} Correct it, or list the classes to keep "
@@ -62,9 +65,9 @@ def score_model(
     units = Units.of(targets, given)
     of_row = units.of_subject[targets.subjects]
     return Assessment(
-        Truth(X.index, known, numbers[codes], targets.subjects, of_row),
+        Truth(X.index, known, truth, targets.subjects, of_row),
         {name_of(steps.model): Predicted.of([predict_every_row(steps.model, table)])},
         costs,
         {"Held out": f"an external table of {units.size} {units.name}s"},
         seed=seed,
-    )
+    ).of_labelled(reveal)

@@ -69,7 +69,11 @@ class Folds:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The groups parameter is ignored")
             try:
-                splits = list(cv.split(X, y, unit_of_row) if hasattr(cv, "split") else cv)
+                splits = list(
+                    cv.split(X, y if y.notna().all() else pd.factorize(y)[0], unit_of_row)
+                    if hasattr(cv, "split")
+                    else cv
+                )
             except ValueError as error:
                 raise InputError(f"The splitter cannot split these rows: {error}") from None
         return Folds._from_rows(splits, units, targets)

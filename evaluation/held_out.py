@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from ..data.arrays import Array
 from ..data.checks import check_classes
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, PartialCohort
 from ..data.columns import Series
 from ..data.errors import InputError
 from ..estimators.classifiers import as_seed
@@ -43,7 +43,7 @@ class Trial:
 
     X: pd.DataFrame
     y: Series
-    cohort: Cohort  # for its subjects and labels
+    cohort: PartialCohort  # for its subjects and labels
     folds: Folds
     n_jobs: int | None
 
@@ -63,7 +63,7 @@ class Trial:
             model = steps.model
             assert method is not None
             joint = predict_held_out(
-                candidate.cohort,
+                candidate.cohort.labelled,
                 model.specification(),
                 method,
                 self.folds.held_out,
@@ -78,7 +78,7 @@ class Trial:
     def predict_baseline(self, baseline: Baseline, like: Candidate) -> Predicted:
         """On the features that `like` has in each fold."""
         if self.takes_all_folds_at_once(like):
-            return Predicted(baseline(_filled(like.cohort), self.folds.held_out))
+            return Predicted(_of_labelled(baseline, like.cohort, self.folds.held_out))
         return Predicted(
             np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
         )
@@ -110,7 +110,8 @@ class Trial:
         (train, y_train), (test, y_test) = (
             (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
         )
-        check_classes(self.cohort.take_subjects(training), shrunk=True)  # a model may ask for more
+        seen = self.cohort.take_rows(self._rows(training)).labelled
+        check_classes(seen, shrunk=True)  # a model may ask for more
         if steps.front is not None:
             front = clone(steps.front)
             train, test = front.fit_transform(train, y_train), front.transform(test)
@@ -187,12 +188,18 @@ def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
     return predict_every_row(clone(steps.model).fit(*train), test[0])
 
 
-def _filled(cohort: Cohort) -> Cohort:
-    """The baselines need whole rows. The means that fill them know nothing of the labels."""
-    return cohort.filled(np.nanmean(cohort.features, 0))
+def _of_labelled(baseline: Baseline, cohort: PartialCohort, folds: SubjectFolds) -> Array:
+    """The usual classifiers drop the targets that have no label, which get NaN."""
+    seen, found = cohort.labels >= 0, np.full((len(cohort.labels), cohort.n_classes), np.nan)
+    if folds is not None:
+        kept = np.unique(cohort.subjects[seen])
+        folds = [own for fold in folds if len(own := np.flatnonzero(np.isin(kept, fold)))]
+    if folds is None or len(folds):
+        found[seen] = baseline(cohort.labelled, folds)
+    return found
 
 
 def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
     X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
-    cohort, first = steps.independent.cohort(X, y, every_row=True), len(train[0])
-    return baseline(_filled(cohort), [np.unique(cohort.subjects[first:])])[first:]
+    cohort, first = steps.cohort(X, y), len(train[0])
+    return _of_labelled(baseline, cohort, [np.unique(cohort.subjects[first:])])[first:]

@@ -1,7 +1,8 @@
 """Fewer features for a wide table, as a step of a Pipeline, so that each fold chooses its own."""
 
+from dataclasses import replace
 from numbers import Integral
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from ..data.arrays import Array
 from ..data.checks import CONSTANT_BELOW, tell_outlying_cells
 from ..data.cohort import Targets
 from ..data.columns import Names, PerRow, find, number_subjects, per_row, require_table
-from ..data.encoding import Encoding, describes_subjects
+from ..data.encoding import Encoding, ProbabilityColumns, describes_subjects
 from ..data.errors import InputError
 
 # Screening passes over a feature if those already chosen leave less than this share of its variance
@@ -33,6 +34,8 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         Keep this many principal components of the standardised features, after any screening.
     subject, features, exclude, log, coords
         As for `JointClassifier`, without its limit on the number of features.
+    covariates, probabilities
+        Columns that are no features, and are passed through for the model to name too.
 
     Attributes
     ----------
@@ -50,6 +53,8 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         exclude: Names = None,
         log: Names = None,
         coords: Names = None,
+        covariates: Names = None,
+        probabilities: ProbabilityColumns = None,
     ) -> None:
         self.screen = screen
         self.pca = pca
@@ -58,15 +63,19 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         self.exclude = exclude
         self.log = log
         self.coords = coords
+        self.covariates = covariates
+        self.probabilities = probabilities
+
+    @property
+    def column_options(self) -> dict[str, Any]:
+        return {k: v for k, v in self.get_params().items() if k not in ("screen", "pca")}
 
     def columns(self, X: pd.DataFrame, y: PerRow) -> Encoding:
         """The candidates, as `JointClassifier` would choose them, before any screening."""
         require_table(X)
         labels = per_row(X, y, "labels")
         labelled = labels.notna().to_numpy()
-        options = self.get_params()
-        del options["screen"], options["pca"]
-        return Encoding.fit(X[labelled], labels[labelled], **options)
+        return Encoding.fit(X[labelled], labels[labelled], **self.column_options)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
         """Choose the features, or the components.
@@ -103,7 +112,7 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             )
         self.features_ = [columns.features[j] for j in kept]
         logged = tuple(name for name in columns.log if name in self.features_)
-        self.encoding_ = Encoding(columns.subject, tuple(self.features_), logged, columns.coords)
+        self.encoding_ = replace(columns, features=tuple(self.features_), log=logged)
         tell_outlying_cells(given_values[:, kept], labels, self.encoding_, X.index)
         if self.pca is not None:
             steps = StandardScaler(), PCA(self.pca, random_state=0)
@@ -111,7 +120,7 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        """The subject, any coordinates, and what was chosen.
+        """The subject, any coordinates and covariates, and what was chosen.
 
         Parameters
         ----------
@@ -124,13 +133,12 @@ class Reduce(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if self.pca is not None:
             empty = np.isnan(values).all(1, keepdims=True)
             if np.isnan(values).any():
-                Targets.read(X, self.encoding_).tell_missing("The components get their means.")
+                features = Encoding(self.encoding_.subject, self.encoding_.features)
+                Targets.read(X, features, values).tell_missing("The components get their means.")
                 values = np.where(np.isnan(values), self.components_[0].mean_, values)
             values = np.where(empty, np.nan, self.components_.transform(values))
             names = [f"pc{number + 1}" for number in range(self.pca)]
-        passed = [
-            name for name in (self.encoding_.subject, *self.encoding_.coords) if name not in names
-        ]
+        passed = [name for name in replace(self.encoding_, features=()).names if name not in names]
         front = X[[find(X, name) for name in passed]]
         return pd.concat([front, pd.DataFrame(values, X.index, names)], axis=1)
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from sklearn.base import clone
 
-from ..data.cohort import Cohort
+from ..data.cohort import PartialCohort
 from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
 from ..estimators.classifiers import JointClassifier
@@ -127,7 +127,9 @@ def prior_sensitivity(
     return table
 
 
-def _cohort(model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[str, Any]) -> Cohort:
+def _cohort(
+    model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[str, Any]
+) -> PartialCohort:
     if not isinstance(model, JointClassifier) or options.get("kernels") is not None:
         raise InputError("This takes one JointClassifier, with one kernel.")
     if not isinstance(options.get("methods") or "", str):
@@ -135,10 +137,10 @@ def _cohort(model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[st
     if options.get("screen") or options.get("pca"):
         raise InputError("This takes named features, not screening or PCA.")
     X, labels, _ = Steps.of(model).labelled_rows(X, y, options.get("groups"))
-    return model.cohort(X, labels, every_row=True)
+    return model.partial_cohort(X, labels, every_row=True)
 
 
-def _other_priors(kernel: Kernel, parameter: str, cohort: Cohort) -> list[Prior]:
+def _other_priors(kernel: Kernel, parameter: str, cohort: PartialCohort) -> list[Prior]:
     """Priors that lean each way, toward the middle and toward the ends."""
     if parameter in ("rho", "nugget"):
         return [Uniform(0, 1), Beta(0.5, 0.5), Beta(5, 5), Beta(2, 8), Beta(8, 2)]

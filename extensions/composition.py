@@ -46,17 +46,26 @@ class _Kind(NamedTuple):
     expected: float
     enough: float = 2.0
     share: float = 1 / 20
+    is_mixed: bool = False
 
 
-def composition_by_design(cohort: Cohort) -> str:
-    """What the table lacks that chance would have given it, in words; empty if nothing.
+class Design(NamedTuple):
+    """What a table lacks that chance would have given it. It cannot speak for such subjects."""
 
-    Such a table cannot speak for subjects of that kind.
-    """
-    for kind in _kinds(cohort):
-        if kind.expected >= kind.enough and kind.seen < kind.share * kind.expected:
-            return f"{'hardly any' if kind.seen else 'no'} subject {kind.description}"
-    return ""
+    description: str
+    is_unmixed: bool  # then even a positive tie between labels would be the study's doing
+
+
+def composition_by_design(cohort: Cohort) -> Design | None:
+    lacking = [
+        kind
+        for kind in _kinds(cohort)
+        if kind.expected >= kind.enough and kind.seen < kind.share * kind.expected
+    ]
+    if not lacking:
+        return None
+    description = f"{'hardly any' if lacking[0].seen else 'no'} subject {lacking[0].description}"
+    return Design(description, any(kind.is_mixed for kind in lacking))
 
 
 def _kinds(cohort: Cohort) -> Iterator[_Kind]:
@@ -66,7 +75,7 @@ def _kinds(cohort: Cohort) -> Iterator[_Kind]:
     unusual = "differs in its class counts from the others of its size"
     yield _Kind(unusual, *_unusual_counts(counts, rates), share=1 / 10)
     mixed = ((counts > 0).sum(1) > 1).sum(), (1 - (rates ** sizes[:, None]).sum(1)).sum()
-    yield _Kind("has more than one class", *mixed, share=1 / 10)
+    yield _Kind("has more than one class", *mixed, share=1 / 10, is_mixed=True)
     for label, own, rate in zip(cohort.classes, counts.T, rates, strict=True):
         name, most = repr(str(label)), own.max()
         yield _Kind(f"is free of {name}", (own == 0).sum(), _chance(0, sizes, rate).sum())

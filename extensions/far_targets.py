@@ -12,7 +12,7 @@ import numpy as np
 
 from ..data.arrays import Array, chunks, in_threads, log_sum_exp
 from ..data.checks import outlying_cells
-from ..data.cohort import Cohort, Targets, inner_folds, sample_of_subjects
+from ..data.cohort import Cohort, Targets, inner_folds, sampled_subjects
 from ..models.closed_form import invert_triangular
 from .shrinkage import pooled_covariance
 from .students import Students
@@ -36,7 +36,7 @@ class FarTest:
 
     @staticmethod
     def of(cohort: Cohort) -> "FarTest":
-        cohort = sample_of_subjects(cohort, MOST_TARGETS, seed=0)
+        cohort = cohort.take_subjects(np.flatnonzero(sampled_subjects(cohort, MOST_TARGETS, 0)))
         outlying = outlying_cells(cohort.features, cohort.labels, cohort.encoding)
         cohort = replace(cohort, features=np.where(outlying, np.nan, cohort.features))
         own, costs = [np.zeros(1)], [np.zeros(3)]

@@ -6,13 +6,13 @@ Any model gives them as a `Component`. `plan` divides a table's subjects into jo
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..data.arrays import Array, Batch, chunks, in_threads
+from ..data.arrays import Array, Batch, chunks, in_threads, log_sum_exp
 from ..data.cohort import Targets
 from ..data.errors import InputError, listing, progress
 from ._subsets import all_configurations, marginalise
@@ -60,6 +60,18 @@ class Configurations:
             log_evidence=log_evidence,
         )
 
+    @staticmethod
+    def unlisted(
+        batch: Batch, marginals: Array, error: Array, log_evidence: Array, *, exact: bool
+    ) -> "Configurations":
+        """For a query that asks for no more. `exact` says what their list would be."""
+        labels, weights = np.empty((0, marginals.shape[1]), np.int8), np.empty((len(marginals), 0))
+        return Configurations(batch, labels, exact, weights, marginals, error, log_evidence)
+
+    @property
+    def is_listed(self) -> bool:
+        return len(self.labels) > 0
+
     @cached_property
     def top(self) -> tuple[Array, Array]:
         """Labels that include the most probable, and their probabilities for each subject."""
@@ -83,6 +95,8 @@ class Query:
     prior: LabelPrior
     seed: int = 0
     effort: float = 1.0  # scales the work for a subject that is sampled
+    far: Array | None = None  # (targets,): whose features are not to move the others'
+    needs_list: bool = True  # without it, a component may give the marginals alone
     cache: dict[object, Any] = field(default_factory=dict, repr=False)  # what its batches share
 
     def count(self, batch: Batch) -> int:
@@ -124,13 +138,35 @@ class Component(Protocol):
         """If it cannot enumerate, the batch is one subject, and these are a sample."""
 
 
+def reweighted(
+    query: Query, found: Configurations, log_factors: Array, draws: int | None = None
+) -> Configurations:
+    """Under a prior function. A sample that lists repeats once says how many `draws` it had."""
+    with np.errstate(divide="ignore"):
+        logs = np.log(found.weights) + log_factors
+    if (ruled_out := (log_ratio := log_sum_exp(logs)) == -np.inf).any():
+        batch = found.batch.take(ruled_out)
+        raise query.ruled_out(batch) if found.exact else query.no_support(batch)
+    weights, classes = np.exp(logs - log_ratio[:, None]), range(len(query.prior.classes))
+    repeats = 1 if draws is None else draws * found.weights
+    noise = 0 if found.exact else 0.5 * np.sqrt((weights**2 / repeats).sum())
+    return replace(
+        found,
+        weights=weights,
+        marginals=np.stack([weights @ (found.labels == c) for c in classes], axis=-1),
+        error=np.hypot(found.error, noise),
+        log_evidence=found.log_evidence + log_ratio,
+        find_top=None,
+    )
+
+
 class Job(NamedTuple):
     component: Component
     query: Query
     batch: Batch
 
-    def run(self) -> Configurations:
-        return self.component.configurations(self.query, self.batch)
+    def run(self, *, needs_list: bool = True) -> Configurations:
+        return self.component.configurations(replace(self.query, needs_list=needs_list), self.batch)
 
 
 def plan(component: Component, query: Query, subjects: Array | None = None) -> list[Job]:
@@ -158,18 +194,18 @@ class ConfigurationPosterior:
         self.marginals = np.empty((len(targets.index), len(classes)))
         self.error = np.empty(len(targets.index))
         self.exact = np.empty(targets.n_subjects, dtype=bool)
+        self.log_evidence = np.empty(targets.n_subjects)
         self._kept: dict[int, Configurations] = {}
-        room = KEPT_CELLS
+        self._room = KEPT_CELLS
         for number, part in enumerate(progress(_run_all(jobs), "Classifying", len(jobs))):
-            rows = part.batch.rows
+            subjects, rows = part.batch
             self.marginals[rows], self.error[rows] = part.marginals, part.error
-            self.exact[part.batch.groups] = part.exact
-            if part.weights.size <= room or not part.exact:
-                self._kept[number], room = part, room - part.weights.size
+            self.exact[subjects], self.log_evidence[subjects] = part.exact, part.log_evidence
+            self._keep(number, part)
 
     def __iter__(self) -> Iterator[Configurations]:
         for number, job in enumerate(self._jobs):
-            yield self._kept.get(number) or job.run()
+            yield self._kept.get(number) or self._keep(number, job.run())
 
     def of_subject(self, subject: int) -> Configurations:
         number = next(k for k, job in enumerate(self._jobs) if subject in job.batch.groups)
@@ -180,7 +216,24 @@ class ConfigurationPosterior:
             return self._kept[number].take(one)
         return job._replace(batch=job.batch.take(one)).run()
 
+    def knowing(self, labels: Array) -> "ConfigurationPosterior":
+        """The same subjects, given these class numbers of their targets; -1 where unknown."""
+        priors = {id(job.query.prior): job.query.prior for job in self._jobs}
+        informed = {key: prior.knowing(labels) for key, prior in priors.items()}
+        return ConfigurationPosterior(
+            [
+                Job(component, replace(query, prior=informed[id(query.prior)]), batch)
+                for component, query, batch in self._jobs
+            ]
+        )
+
+    def _keep(self, number: int, part: Configurations) -> Configurations:
+        if part.is_listed and (part.weights.size <= self._room or not part.exact):
+            self._kept[number], self._room = part, self._room - part.weights.size
+        return part
+
 
 def _run_all(jobs: list[Job]) -> Iterable[Configurations]:
     few = sum(len(batch.groups) * query.count(batch) for _, query, batch in jobs) < 1 << 16
-    return map(Job.run, jobs) if few else in_threads(Job.run, jobs)
+    run = partial(Job.run, needs_list=False)
+    return map(run, jobs) if few else in_threads(run, jobs)

@@ -5,7 +5,7 @@ Only a loss that does not add needs a search among whole configurations.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -115,6 +115,9 @@ def expected_loss(part: Configurations, decisions: Array, loss: Loss) -> Array:
 def value_of_verifying(part: Configurations, loss: Loss) -> Array:
     """(subjects, targets): the expected drop in the subject's risk from learning that label."""
     count, n, n_classes = part.marginals.shape
+    if not part.exact:  # both risks from the same draws, whose error then cancels
+        drawn = [part.weights @ (part.labels == c) for c in range(n_classes)]
+        part = replace(part, marginals=np.stack(drawn, axis=-1))
     now = expected_loss(part, minimum_risk(part, loss), loss)
     after = np.zeros((count, n))
     # Weights are left unnormalised, so each outcome's risk carries that outcome's probability.

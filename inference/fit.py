@@ -14,7 +14,7 @@ import pandas as pd
 from ..data.arrays import Array
 from ..data.cohort import Cohort, coordinates
 from ..data.errors import listing, warn
-from ..models.closed_form import ClosedForm, CovariancePrior
+from ..models.closed_form import ClosedForm, Conditional, CovariancePrior
 from ..models.kernels import Kernel
 from ..models.priors import Values
 from ..models.sums import log_likelihood_by_subject
@@ -39,6 +39,7 @@ class Fit:
     form: ClosedForm | None = None
 
     is_separable: ClassVar[bool] = True  # whether the cohort's likelihood is eq. 6
+    has_log_likelihood: ClassVar[bool] = True
 
     def log_likelihoods(self, draws: Values) -> Array:
         """(draws, subjects), at draws of all the parameters."""
@@ -125,6 +126,18 @@ def posterior_from_full_draws(draws: Draws, kernel: Kernel) -> Posterior:
     flat = draws.flat
     values = {name: flat[name] for name in kernel.free}
     return Posterior.single(Normal.of(kernel, values, flat["mu"], flat["Sigma"]))
+
+
+def with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:
+    """One exact draw of them at each draw of the kernel's parameters."""
+    theta = draws.only(form.kernel.free)
+    if theta.is_constant:
+        one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
+        given = Conditional(*(np.repeat(part, draws.count, axis=0) for part in one))
+    else:
+        given = form.conditional(theta.flat)
+    mu, sigma = (value.reshape(*draws.shape, *value.shape[1:]) for value in given.draw(rng))
+    return replace(draws, variables=draws.variables | {"mu": mu, "Sigma": sigma})
 
 
 def warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:

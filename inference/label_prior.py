@@ -1,7 +1,7 @@
 """The prior of a subject's configuration in eq. 20: the class rates, or what the user knows."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from numbers import Real
 from typing import Any, ClassVar, NamedTuple, TypeAlias
@@ -97,6 +97,11 @@ class LabelPrior:
         """The factors (..., classes) of some rows."""
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
+
+    def knowing(self, labels: Array) -> "LabelPrior":
+        """With these class numbers in place of their targets' factors; -1 where unknown."""
+        own = np.where(labels[:, None] == np.arange(len(self.classes)), 0.0, -np.inf)
+        return replace(self, log_factors=np.where(labels[:, None] < 0, self.log_factors, own))
 
     def of_all(self, batch: Batch, dependence: Array) -> Array:
         """(configurations, subjects) in counting order, with a `LabelModel`'s log factors."""

@@ -244,6 +244,11 @@ class JointPrediction:
         drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
         return self._by_row(drops, "value_of_verifying")
 
+    def _knowing(self, labels: Array) -> "JointPrediction":
+        """The same prediction, given these class numbers of its rows; -1 where unknown."""
+        posterior = self._posterior.knowing(labels[self.is_target.to_numpy()])
+        return JointPrediction(posterior, self._far, pd.Series(self._target_of_row, self._index))
+
     def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
         answers = np.empty(len(self._targets.index))
         for part in self._posterior:

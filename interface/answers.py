@@ -101,7 +101,7 @@ def all_calibration(result: Assessment) -> pd.DataFrame:
 
 def _levels(result: Assessment) -> dict[str, Scoreboard]:
     levels = {"targets": result.targets}
-    return levels if result.costs.positive is None else levels | {"subjects": result.subjects}
+    return levels | {"subjects": result.subjects} if result.scores_subjects else levels
 
 
 def _joined(labels: tuple[object, ...]) -> str:

@@ -15,7 +15,8 @@ from cotarget.data.errors import InputError, held_warnings, warn
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.estimators.classifiers import AutoClassifier, JointClassifier
+    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.estimators.conditional import ConditionalEstimator
 
 Command = Callable[..., Any]
 FILE = click.Path(path_type=Path)
@@ -41,6 +42,18 @@ def names(flag: str, help_text: str, metavar: str = "A,B") -> Callable[[Command]
         return [item for text in given for item in split(text)] if given else None
 
     return click.option(flag, multiple=True, metavar=metavar, callback=gather, help=help_text)
+
+
+def _read_probabilities(
+    _: click.Context, __: click.Parameter, given: tuple[str, ...]
+) -> dict[str, str] | None:
+    columns: dict[str, str] = {}
+    for item in (item for text in given for item in split(text)):
+        label, _sign, column = (part.strip() for part in item.rpartition("="))
+        if not (label and column) or label in columns:
+            raise click.BadParameter(f"write it like tumor=p_network, each class once: {item!r}.")
+        columns[label] = column
+    return columns or None
 
 
 def _run_plugin(_: click.Context, __: click.Parameter, path: Path | None) -> dict[str, Any]:
@@ -116,8 +129,18 @@ stacking = together(
         is_flag=True,
         help="For the stack: new subjects have their classes by the training study's design.",
     ),
+    click.option("--copula", is_flag=True, help="In place of the stack, its copula alone."),
+    names("--covariates", "For the stack: numbers or categories, such as age, sex or site."),
+    click.option(
+        "--probabilities",
+        multiple=True,
+        metavar="CLASS=COLUMN",
+        callback=_read_probabilities,
+        help="For the stack: held-out probabilities of a class, from a network or a reader.",
+    ),
 )
 COLUMNS = ("subject", "features", "exclude", "log", "coords", "classes")
+OF_THE_STACK = ("auto", "same_design", "copula", "covariates", "probabilities")
 OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior")
 OF_CV = ("paper", "subsets", "sensitivity")
 OF_NUTS = ("draws", "tune", "target_accept")
@@ -156,12 +179,14 @@ def as_typed(
 
 def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":
     from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.evaluation.candidates import features_alone
     from cotarget.inference.draws import Sampling
     from cotarget.models.kernels import as_kernel
 
     Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
     model = JointClassifier(
-        **{name: given[name] for name in (*COLUMNS, *OF_NUTS)},
+        **features_alone(given),
+        **{name: given[name] for name in ("classes", *OF_NUTS)},
         kernel=as_kernel(kernel),
         method=method,
         covariance_prior="shrunk" if given["shrink"] else None,
@@ -174,17 +199,27 @@ def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassif
     return model
 
 
-def auto_classifier(given: dict[str, Any]) -> "AutoClassifier":
-    from cotarget.estimators.classifiers import AutoClassifier
+def stack_or_copula(given: dict[str, Any]) -> dict[str, "ConditionalEstimator"]:
+    """By name."""
+    from cotarget.estimators.conditional import AutoClassifier, CopulaClassifier
 
-    settings = {name: given[name] for name in (*COLUMNS, "same_design")}
-    return AutoClassifier(**settings, random_state=given["seed"])
+    if given["auto"] and given["copula"]:
+        raise InputError("--copula takes the place of the stack, so leave out --auto.")
+    settings = {name: given[name] for name in (*COLUMNS, "covariates", "probabilities")}
+    kind = CopulaClassifier if given["copula"] else AutoClassifier
+    return {
+        kind.tag: kind(**settings, same_design=given["same_design"], random_state=given["seed"])
+    }
 
 
 def lineup(given: dict[str, Any]) -> tuple[bool, bool]:
     """Whether the stack is wanted, and whether a model is stated."""
     is_stated = bool(typed_for_one_model())
-    return given["auto"] or given["same_design"] or not is_stated, is_stated
+    return bool(typed_for_the_stack(given)) or not is_stated, is_stated
+
+
+def typed_for_the_stack(given: dict[str, Any]) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in OF_THE_STACK if given[name]]
 
 
 def typed_for_one_model() -> list[str]:

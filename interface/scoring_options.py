@@ -77,6 +77,12 @@ scoring = options.together(
         metavar="REGEX",
         help="The part of --group, or else of the subject's id, that names the group: '^[^_]+'.",
     ),
+    click.option(
+        "--reveal",
+        type=float,
+        metavar="SHARE|N",
+        help="Tell the model so many of each scored subject's labels, and score the rest.",
+    ),
     click.option("--out", type=options.FILE, help="Write the rows and their predictions here."),
     click.option("--scores", type=options.FILE, help="Write every score and interval here."),
     click.option("--calibration", type=options.FILE, help="Write predicted and observed rates."),

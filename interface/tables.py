@@ -52,9 +52,14 @@ def close_to_best(comparison: pd.DataFrame) -> str:
 
 
 def columns_used(encoding: Encoding, available: Iterable[object]) -> dict[str, str]:
-    used = {fold(name) for name in (encoding.subject, *encoding.features, *encoding.coords)}
+    used = {fold(name) for name in encoding.names}
     return {
         "Features": some(encoding.titles),
+        "Covariates": some(
+            each.name if each.levels is None else f"{each.name} ({some(each.levels, 4)})"
+            for each in encoding.covariates
+        ),
+        "Probabilities": some(f"{column} (of {label})" for label, column in encoding.probabilities),
         "Coordinates": some(encoding.coords),
         "Not used": some(name for name in available if fold(name) not in used),
     }

@@ -1,14 +1,15 @@
 """Results as text for a terminal."""
 
 import textwrap
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from cotarget.data.columns import fold
-from cotarget.estimators.classifiers import AutoClassifier, JointClassifier
+from cotarget.data.encoding import possible_covariates
+from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.conditional import AutoClassifier, ConditionalEstimator
 from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard
@@ -44,18 +45,36 @@ def table_text(table: pd.DataFrame, form: str = "{:z.3f}") -> str:
 
 
 def describe_fit(
-    model: JointClassifier | AutoClassifier, available: Iterable[object], label: str
+    model: JointClassifier | ConditionalEstimator, table: pd.DataFrame, label: str
 ) -> str:
     """What a fit used, and its posterior or its weights."""
     trained = model.trained_
     columns, counts = trained.encoding, zip(trained.classes, trained.class_counts, strict=True)
+    n_targets, blanks = trained.class_counts.sum() + trained.n_unlabelled, trained.n_unlabelled
     facts = {
-        "Subjects": f"{trained.n_subjects}, with {trained.class_counts.sum()} targets",
+        "Subjects": f"{trained.n_subjects}, with {n_targets} targets",
         "Classes": some(f"{name} ({count})" for name, count in counts),
-        **tables.columns_used(columns, [name for name in available if fold(name) != fold(label)]),
+        "Unlabelled": f"{blanks} targets" if blanks else "",
+        **tables.columns_used(columns, [name for name in table if fold(name) != fold(label)]),
     }
-    if isinstance(model, AutoClassifier):
-        return "\n\n".join([fields(facts), _variants(model.summary_), paragraph(model.describe())])
+    if possible := possible_covariates(table, label, columns):
+        facts["Could be covariates"] = (
+            f"{some(possible)}. The stack takes those that are known before the label "
+            "(--covariates)."
+        )
+    if isinstance(model, ConditionalEstimator):
+        parts = (
+            [fields(facts), _variants(model.summary_)]
+            if isinstance(model, AutoClassifier)
+            else [
+                fields(facts),
+                f"Ties\n{table_text(tables.parameters(model.summary_))}"
+                if len(model.summary_)
+                else "",
+            ]
+        )
+        parts += [f"Scores\n{table_text(model.sources_)}", paragraph(model.describe())]
+        return "\n\n".join(filter(None, parts))
     assumed = model.specification()
     parts = [f"{assumed.kernel} kernel", *assumed.additions, f"by {METHODS[model.method].title}"]
     head = fields(facts | {"Model": ", ".join(parts)})
@@ -95,7 +114,7 @@ def describe_assessment(result: Assessment) -> str:
         f"Targets, when all errors cost the same (95% intervals)\n{scores}",
         f"Decisions by the likeliest configuration (MAP) and by minimum risk\n{_decisions(result)}",
     ]
-    if positive is not None:
+    if result.scores_subjects:
         sections.append(_subjects(result))
     if result.baselines:
         sections.append(f"Each model less each baseline\n{_differences(result.targets)}")
@@ -135,6 +154,7 @@ def _subjects(result: Assessment) -> str:
     board = result.subjects
     expected = some(f"{name} {p[:, 1].sum():.1f}" for name, p in board.probabilities.items())
     title = f"Subjects: {board.labels.sum()} of {len(board.labels)} have a positive target"
+    title += "" if np.all(result.truth.is_whole) else ", among those with every label"
     scores = _side_by_side(tables.scores(board))
     return f"{title}\n{paragraph(f'Expected by the models: {expected}')}\n{scores}"
 

@@ -16,7 +16,7 @@ from typing import Any, ClassVar, Self, TypeAlias
 import numpy as np
 
 from ..data.arrays import Array, Tensor
-from ..data.cohort import Cohort, Targets
+from ..data.cohort import PartialCohort, Targets
 from ..data.errors import InputError, listing
 from .priors import PRIORS, LogNormal, Parameters, Prior, Uniform, Values
 
@@ -85,7 +85,7 @@ class Kernel:
         """The dimensions of a free parameter."""
         return ("class",) if self.per_class else ()
 
-    def parameters_for(self, cohort: Cohort) -> Parameters:
+    def parameters_for(self, cohort: PartialCohort) -> Parameters:
         """The free parameters, with their shapes and priors for this cohort."""
         if not (self.exchangeable or cohort.encoding.coords):
             raise InputError(
@@ -286,7 +286,7 @@ class Matern(DistanceKernel):
         return {0.5: 1, 1.5: 1 + s, 2.5: 1 + s + s**2 / 3}[self.smoothness] * xp.exp(-s)
 
 
-def typical_distance(cohort: Cohort, *, by_axis: bool, by_fold: bool = False) -> Array:
+def typical_distance(cohort: Targets, *, by_axis: bool, by_fold: bool = False) -> Array:
     """The root mean square distance between two targets of a subject, each subject counting once.
 
     By axis, it is what that distance would be if every axis were as spread out as this one.

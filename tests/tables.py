@@ -1,8 +1,10 @@
 """Simulated tables for the tests."""
 
 import numpy as np
+import pandas as pd
 from dense import features_of
 from dense_mixed import label_probabilities
+from scipy.special import expit, ndtr
 
 import cotarget as ct
 
@@ -69,3 +71,16 @@ def composed(counts, subjects, shared=(0, 0), seed=0):
 
 def stack(table, **options):
     return ct.AutoClassifier(**{"random_state": 0, **options}).fit(table, "label")
+
+
+def tied(subjects, n, seed=0, shared=0.0, nearness=0.0, scale=1.0, likeness=0.0, bandwidth=1.0):
+    """Labels from a Gaussian copula, where class b has the probability `p`, a function of f1."""
+    rng = np.random.default_rng([seed, 5])
+    f1, f2, x = rng.standard_normal((subjects, n)), *rng.random((2, subjects, n))
+    psi = shared + nearness * np.exp(-abs(x[:, None] - x[..., None]) / scale)
+    psi += likeness * np.exp(-(((f1[:, None] - f1[..., None]) / bandwidth) ** 2))
+    root = np.linalg.cholesky(np.where(np.eye(n), 1, psi))
+    z, p = (root @ rng.standard_normal((subjects, n, 1)))[..., 0], expit(1.2 * f1 - 0.5)
+    columns = {"label": np.where(ndtr(z) < p, "b", "a"), "x": x, "f1": f1, "f2": f2, "p": p}
+    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
+    return table.assign(subject=[f"s{k}" for k in np.arange(subjects).repeat(n)])

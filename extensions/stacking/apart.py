@@ -1,4 +1,4 @@
-"""Subjects with far targets, which are classified one by one and apart from the others.
+"""Subjects with far targets, which the paper's model then takes one by one and apart from the rest.
 
 So a slip of the hand in one target's values cannot move its neighbours. Its own values still count
 for the target itself, as they may be right: a huge nodule is far from every class too.
@@ -10,48 +10,49 @@ from itertools import product
 
 import numpy as np
 
-from ...data.arrays import Array, Batch, log_sum_exp
+from ...data.arrays import Array, Batch
 from ...inference._subsets import all_configurations
-from ...inference.configurations import Component, Configurations, Job, Query, plan
+from ...inference.configurations import Component, Configurations, Job, Query, plan, reweighted
 from .stack import abridged, mixture_of
 
 FEWEST_DRAWS = 4096
 RUNNERS_UP = 7
 
 
-def plan_apart(component: Component, query: Query, far: Array) -> list[Job]:
-    """As `plan`. Where all of a subject's targets are far, the first stands for the rest."""
+def plan_apart(component: Component, query: Query) -> list[Job]:
+    """As `plan`, in batches whose subjects each have as many of the query's far targets."""
     targets, subjects = query.targets, query.targets.subjects
-    if not far.any():
+    if query.far is None or not query.far.any():
         return plan(component, query)
-    apart, all_far = far.copy(), np.bincount(subjects, ~far) == 0
-    apart[np.unique(subjects, return_index=True)[1][all_far]] = False
-    counts = np.bincount(subjects, apart).astype(int)
-    incomplete = np.bincount(subjects, targets.missing.any(1) & ~apart) > 0
+    counts = np.bincount(subjects, query.far).astype(int)
+    is_apart = query.far.copy()
+    is_apart[np.unique(subjects, return_index=True)[1][counts == np.bincount(subjects)]] = False
+    incomplete = np.bincount(subjects, targets.missing.any(1) & ~is_apart) > 0
     jobs = plan(component, query, np.flatnonzero(counts == 0))
     for count, kind in product(np.unique(counts[counts > 0]), [~incomplete, incomplete]):
-        alike = np.flatnonzero(kind & (counts == count))
-        jobs += plan(_Apart(component, apart, int(count)), query, alike)
+        jobs += plan(component, query, np.flatnonzero(kind & (counts == count)))
     return jobs
 
 
 @dataclass(frozen=True)
-class _Apart:
-    """A `Component` for subjects that each have `count` targets to set apart."""
+class Apart:
+    """A `Component` around another, for the batches of `plan_apart`."""
 
     component: Component
-    apart: Array  # (targets,)
-    count: int
 
     def can_enumerate(self, query: Query, batch: Batch) -> bool:
-        rest = Batch(batch.groups, self._sorted(batch)[0][:, : -self.count])
+        if (count := _count_apart(query, batch)) == 0:
+            return self.component.can_enumerate(query, batch)
+        rest = Batch(batch.groups, _sorted(query, batch)[0][:, :-count])
         return query.can_list(batch) and self.component.can_enumerate(_for_parts(query), rest)
 
     def configurations(self, query: Query, batch: Batch) -> Configurations:
+        if (count := _count_apart(query, batch)) == 0:
+            return self.component.configurations(query, batch)
         n, k = batch.rows.shape[1], len(query.prior.classes)
-        (rows, places), for_parts = self._sorted(batch), _for_parts(query)
-        rest = self.component.configurations(for_parts, Batch(batch.groups, rows[:, : -self.count]))
-        alone, errors, evidence = self._one_by_one(for_parts, batch.groups, rows[:, -self.count :])
+        (rows, places), for_parts = _sorted(query, batch), _for_parts(query)
+        rest = self.component.configurations(for_parts, Batch(batch.groups, rows[:, :-count]))
+        alone, errors, evidence = self._one_by_one(for_parts, batch.groups, rows[:, -count:])
         marginals, error = np.hstack([rest.marginals, alone]), np.hstack([rest.error, errors])
         found = replace(
             rest,
@@ -68,12 +69,9 @@ class _Apart:
             found = replace(found, labels=all_configurations(n, k), weights=np.array(weights))
         else:
             found = _sampled(found, abridged(rest), alone[0], places[0], query.seed)
-        return found if query.prior.function is None else _under_function(query, found)
-
-    def _sorted(self, batch: Batch) -> tuple[Array, Array]:
-        """Each subject's rows with those set apart last, and where each of its targets went."""
-        order = np.argsort(self.apart[batch.rows], axis=1, kind="stable")
-        return np.take_along_axis(batch.rows, order, 1), np.argsort(order, axis=1)
+        if query.prior.function is None:
+            return found
+        return reweighted(query, found, query.prior.of_function(found.labels))
 
     def _one_by_one(self, query: Query, subjects: Array, rows: Array) -> tuple[Array, Array, Array]:
         """Each target's probabilities, error and log evidence, as a subject of its own."""
@@ -89,9 +87,22 @@ class _Apart:
         return marginals, error, evidence
 
 
+def _count_apart(query: Query, batch: Batch) -> int:
+    """Where all of a subject's targets are far, the first stands for the rest."""
+    far = 0 if query.far is None else query.far[batch.rows[0]].sum()
+    return int(min(far, batch.rows.shape[1] - 1))
+
+
+def _sorted(query: Query, batch: Batch) -> tuple[Array, Array]:
+    """Each subject's rows with the far ones last, and where each of its targets went."""
+    assert query.far is not None
+    order = np.argsort(query.far[batch.rows], axis=1, kind="stable")
+    return np.take_along_axis(batch.rows, order, 1), np.argsort(order, axis=1)
+
+
 def _for_parts(query: Query) -> Query:
     """A prior function takes whole configurations, so it is applied once the parts are joined."""
-    return replace(query, prior=replace(query.prior, function=None))
+    return replace(query, prior=replace(query.prior, function=None), needs_list=True)
 
 
 def _sampled(
@@ -120,22 +131,4 @@ def _sampled(
         weights=weights,
         coverage=coverage,
         find_top=top,
-    )
-
-
-def _under_function(query: Query, found: Configurations) -> Configurations:
-    with np.errstate(divide="ignore"):
-        logs = np.log(found.weights) + query.prior.of_function(found.labels)
-    if (ruled_out := (log_ratio := log_sum_exp(logs)) == -np.inf).any():
-        batch = found.batch.take(ruled_out)
-        raise query.ruled_out(batch) if found.exact else query.no_support(batch)
-    weights, classes = np.exp(logs - log_ratio[:, None]), range(len(query.prior.classes))
-    noise = 0 if found.exact else 0.5 * np.linalg.norm(weights)
-    return replace(
-        found,
-        weights=weights,
-        marginals=np.stack([weights @ (found.labels == c) for c in classes], axis=-1),
-        error=np.hypot(found.error, noise),
-        log_evidence=found.log_evidence + log_ratio,
-        find_top=None,
     )

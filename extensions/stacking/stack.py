@@ -30,13 +30,15 @@ class Stack:
         return all(variant.can_enumerate(own, batch) for variant, own in self._shared_out(query))
 
     def configurations(self, query: Query, batch: Batch) -> Configurations:
+        if len(self.variants) == 1:
+            return self.variants[0].configurations(query, batch)
         asked, usual = self._shared_out(query), LabelPrior.at_rates(query.prior.classes, self.rates)
         parts = [variant.configurations(own, batch) for variant, own in asked]
         log_ratios, ratio_errors = np.zeros((2, len(parts), len(batch.groups)))
         ratios = query.prior.of_targets(batch.rows) - usual.of_targets(batch.rows)
         if ratios.any() or query.prior.function is not None:
             for k, (variant, own) in enumerate(asked):
-                plain = variant.configurations(replace(own, prior=usual), batch)
+                plain = variant.configurations(replace(own, prior=usual, needs_list=False), batch)
                 log_ratios[k], ratio_errors[k] = _log_ratio(parts[k], plain, ratios, query.prior)
         log_weights = np.log(self.weights)[:, None] + log_ratios
         weights = np.exp(log_weights - (evidence := log_sum_exp(log_weights, axis=0)))
@@ -47,6 +49,14 @@ class Stack:
         errors = np.array([part.error for part in parts])
         errors = np.hypot(errors, ratio_errors[..., None] * np.abs(each - marginals).max(-1))
         error = np.linalg.norm(weights[..., None] * errors, axis=0)
+        # A sample took long to draw, so it is kept with the others' lists. Else they can wait.
+        if not any(part.is_listed and not part.exact for part in parts) and not query.needs_list:
+            exact = all(part.exact for part in parts)
+            return Configurations.unlisted(batch, marginals, error, evidence, exact=exact)
+        parts = [
+            part if part.is_listed else variant.configurations(replace(own, needs_list=True), batch)
+            for part, (variant, own) in zip(parts, asked, strict=True)
+        ]
         if all(part.exact for part in parts):
             joint = sum(w[:, None] * part.weights for w, part in zip(weights, parts, strict=True))
             return replace(

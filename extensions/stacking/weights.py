@@ -1,11 +1,13 @@
-"""Temperatures and weights that minimise the log loss of held-out targets."""
+"""The weights that minimise the log loss of held-out targets, alone and with some labels known."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
+from scipy.special import softmax
 
-from ...data.arrays import Array, log_sum_exp
+from ...data.arrays import Array
 
-SMALLEST_PROBABILITY = 1e-6
 LEAST_WEIGHT = 0.02
 
 # The weights of a small table are noisy, so each variant starts with some pseudo-targets in its
@@ -14,38 +16,65 @@ PSEUDO_TARGETS = 0.1
 FOR_THE_PAPER = 10.0
 FADING_OVER = 4.0
 
-
-def calibrate(densities: Array, log_rates: Array, labels: Array) -> tuple[float, Array]:
-    """The power of the densities with the least log loss, and the labels' probabilities at it."""
-
-    def own(log_power: float) -> Array:
-        log_joint = np.exp(log_power) * densities + log_rates
-        found = np.exp(log_joint[np.arange(len(labels)), labels] - log_sum_exp(log_joint))
-        return np.asarray(found.clip(SMALLEST_PROBABILITY))
-
-    def loss(log_power: float) -> float:
-        # Sharpening costs more: a few held-out targets without an error prove no certainty.
-        return float(-np.log(own(log_power)).sum() + log_power**2 * (2 if log_power > 0 else 0.5))
-
-    best = minimize_scalar(loss, bounds=(-7, 1), method="bounded", options={"xatol": 1e-3}).x
-    return float(np.exp(best)), own(best)
+# Standard errors by which the variants must improve on the copula alone.
+LEAST_GAIN = 2.0
 
 
-def mixture_weights(own: Array, is_the_papers: Array) -> Array:
-    """From each variant's probability of each label, by expectation-maximisation."""
-    totals, weights = np.log(own).sum(1), np.ones(len(own))
+class HeldOut(NamedTuple):
+    """What a variant said of held-out targets. Several variants have a leading axis."""
+
+    alone: Array  # the probability of each target's label
+    informed: Array  # the same for half of them, given the labels of the other half
+    log_evidence: Array  # for each of those: how probable it found its subject's given labels
+
+    def take(self, variants: Array) -> "HeldOut":
+        return HeldOut(*(part[variants] for part in self))
+
+    def losses(self, weights: Array) -> Array:
+        """The mixture's log loss on each target, and then on each of the informed ones."""
+        shares = softmax(np.log(weights + 1e-300)[:, None] + self.log_evidence, axis=0)
+        return np.asarray(-np.log(np.r_[weights @ self.alone, (shares * self.informed).sum(0)]))
+
+    def loss(self, weights: Array) -> tuple[float, Array]:
+        """The mixture's total log loss, and its gradient. Known labels reweight the variants."""
+        evidence = np.exp(self.log_evidence - self.log_evidence.max(0)) + 1e-200
+        terms = np.hstack([self.alone, evidence * self.informed, evidence])
+        signs = np.r_[-np.ones(terms.shape[1] - evidence.shape[1]), np.ones(evidence.shape[1])]
+        mixed = weights @ terms
+        return float(signs @ np.log(mixed)), terms @ (signs / mixed)
+
+
+def mixture_weights(held_out: HeldOut, is_the_papers: Array) -> Array:
+    totals = np.log(held_out.alone).sum(1)
     favour = FOR_THE_PAPER * np.exp((totals - totals.max()) / FADING_OVER) * is_the_papers
-    for _ in range(300):
-        weights = weights * (own @ (1 / (weights @ own))) + (PSEUDO_TARGETS + favour)
-        weights /= weights.sum()
-    return weights
+    pseudo_targets = PSEUDO_TARGETS + favour
+
+    def objective(logs: Array) -> tuple[float, Array]:
+        weights = softmax(logs)
+        loss, gradient = held_out.loss(weights)
+        in_logs = weights * gradient - pseudo_targets
+        return loss - pseudo_targets @ np.log(weights), in_logs - weights * in_logs.sum()
+
+    bounds = [(-10, 10)] * len(totals)
+    return np.asarray(
+        softmax(minimize(objective, 0 * totals, jac=True, bounds=bounds, tol=1e-10).x)
+    )
 
 
-def pruned_weights(own: Array, is_the_papers: Array) -> Array:
+def pruned_weights(held_out: HeldOut, is_the_papers: Array) -> Array:
     """With zeros for the smallest. The first stays: never sampled, it never gives a flat 0."""
-    kept = np.arange(len(own))
+    kept = np.arange(len(is_the_papers))
     while True:
-        weights = mixture_weights(own[kept], is_the_papers[kept])
+        weights = mixture_weights(held_out.take(kept), is_the_papers[kept])
         if weights[1:].min(initial=1) >= LEAST_WEIGHT:
-            return np.bincount(kept, weights, len(own))
+            return np.bincount(kept, weights, len(is_the_papers))
         kept = np.delete(kept, 1 + weights[1:].argmin())
+
+
+def improves_on_first(held_out: HeldOut, weights: Array, subjects: Array) -> bool:
+    """Whether the mixture clearly does. `subjects` are those of the terms of `HeldOut.losses`."""
+    gains = held_out.losses(np.eye(len(weights))[0]) - held_out.losses(weights)
+    totals = np.bincount(np.unique(subjects, return_inverse=True)[1], gains)
+    return bool(
+        len(totals) > 1 and totals.mean() * np.sqrt(len(totals)) > LEAST_GAIN * totals.std(ddof=1)
+    )

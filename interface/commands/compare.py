@@ -33,7 +33,7 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     classify, see `cotarget cv`.
     """
     from cotarget.data.files.writing import write_table
-    from cotarget.estimators.classifiers import load
+    from cotarget.estimators.loading import load
     from cotarget.evaluation.comparison import compare_by_subject, rank
     from cotarget.text import describe_comparison
 

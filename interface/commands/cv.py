@@ -69,14 +69,14 @@ def cv(table: Path, **given: Any) -> None:
     model = options.classifier(given, str(kernels[0]), "nuts")
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
-        shared = {name: given[name] for name in ("positive", "screen", "pca", "seed")}
+        shared = {name: given[name] for name in ("positive", "screen", "pca", "reveal", "seed")}
         shared |= {"cv": given["folds"], "alpha": given["alpha"] or None, "n_jobs": given["jobs"]}
         shared["groups"] = scoring_options.read_groups(rows, given, given["subject"])
         if given["subsets"] or given["sensitivity"]:
             _vary(model, rows, given, shared | {"methods": methods[0]})
             return
         is_stack, is_stated = options.lineup(given)
-        models = {"auto": options.auto_classifier(given), "": model} if is_stack else {"": model}
+        models = {**options.stack_or_copula(given), "": model} if is_stack else {"": model}
         shared |= {"kernels": kernels, "methods": methods, "skip_failures": not is_stated}
         result = cross_validate(models, rows, given["label"], baselines=baselines, **shared)
     scoring_options.write_results(result, table, rows, given)
@@ -93,7 +93,7 @@ def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
     names = given["baselines"] or (["BDA", "LDA", "QDA", "glm"] if paper else BASELINES)
     if given["subsets"] or given["sensitivity"]:
         extra = [name for name in ("out", "calibration", "baselines") if given[name]]
-        extra += [name for name in ("auto", "same_design") if given[name]]
+        extra += options.typed_for_the_stack(given)
         if len(kernels) * len(methods) > 1 or extra or given["subsets"] == given["sensitivity"]:
             raise InputError(
                 "--subsets and --sensitivity go one at a time, with one kernel and one method and "

@@ -29,8 +29,8 @@ from .. import options
 def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     """Fit a model to a labelled TABLE with one row for each target, and save it.
 
-    The model is a stack of variants, weighed on held-out subjects. Any option of one model, such as
-    --kernel compound, states that model instead.
+    The model is a stack, weighed on held-out subjects. Any option of one model, such as --kernel
+    compound, states that model instead. A target that was not verified has a blank label.
     """
     from cotarget.data.errors import InputError
     from cotarget.data.files.writing import check_destination
@@ -42,17 +42,19 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     is_stack, is_stated = options.lineup(given)
     if is_stack and is_stated:
         raise InputError(
-            f"--{'auto' if given['auto'] else 'same-design'} is for the stack, which chooses its "
+            f"{options.typed_for_the_stack(given)[0]} is for the stack, which chooses its "
             f"models by itself. Leave out {', '.join(options.typed_for_one_model())}."
         )
     if is_stack and given["log_likelihood"]:
         raise InputError("A stack has no one log likelihood. State a model: --kernel compound.")
-    model = (
-        options.auto_classifier(given) if is_stack else options.classifier(given, kernel, method)
+    (model,) = (
+        options.stack_or_copula(given).values()
+        if is_stack
+        else [options.classifier(given, kernel, method)]
     )
     rows = options.read_labelled(table, given)
     with options.naming(table):
         model.fit(rows, given["label"])
     model.save(out, given["log_likelihood"])
-    click.echo(describe_fit(model, rows.columns, given["label"]))
+    click.echo(describe_fit(model, rows, given["label"]))
     click.echo(f"Saved the model to {out}.", err=True)

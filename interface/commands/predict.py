@@ -48,7 +48,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     from cotarget import answers
     from cotarget.data.files.reading import read_rows
     from cotarget.data.files.writing import write_table
-    from cotarget.estimators.classifiers import load
+    from cotarget.estimators.loading import load
     from cotarget.inference.decisions import Loss
 
     if given["configurations"] is None and (given["top"], given["level"]) != (10, None):
@@ -65,7 +65,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     rows = read_rows(
         table,
         text=[columns.subject, "label", *filter(None, [given["known"]])],
-        required=[columns.subject, *columns.features, *columns.coords],
+        required=columns.names,
         decimal=given["decimal"],
         sheet=given["sheet"],
     )

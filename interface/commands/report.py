@@ -41,7 +41,7 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     page.page_path(out)
     kernels = map(str, scoring_options.read_kernels(given["kernel"] or ["compound"]))
     is_stack = options.lineup(given)[0]
-    models: dict[str, Any] = {"auto": options.auto_classifier(given)} if is_stack else {}
+    models: dict[str, Any] = {**options.stack_or_copula(given)} if is_stack else {}
     stated = (options.classifier(given, kernel, "nuts") for kernel in kernels)
     models |= {str(model.specification()): model for model in stated}
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))

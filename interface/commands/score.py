@@ -19,7 +19,7 @@ from .. import options, scoring_options
 @options.plugin
 def score(model: Path, table: Path, **given: Any) -> None:
     """Score a saved MODEL on a labelled TABLE of subjects that it was not fitted to."""
-    from cotarget.estimators.classifiers import load
+    from cotarget.estimators.loading import load
     from cotarget.evaluation.external import score_model
     from cotarget.text import describe_assessment
 
@@ -36,7 +36,7 @@ def score(model: Path, table: Path, **given: Any) -> None:
             given["label"],
             groups=scoring_options.read_groups(rows, given, subject),
             alpha=given["alpha"] or None,
-            **{name: given[name] for name in ("positive", "classes", "seed")},
+            **{name: given[name] for name in ("positive", "classes", "reveal", "seed")},
         )
     scoring_options.write_results(result, table, rows, given)
     click.echo(describe_assessment(result))

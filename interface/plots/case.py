@@ -115,7 +115,7 @@ class Case:
 
 
 def held_out(result: Assessment, model: str | None, subject: object) -> tuple[Case, Array]:
-    """A subject in its first fold, and where that fold's rows lie among the assessment's."""
+    """A subject in its first fold, and where that fold's rows lie among the assessment's, or -1."""
     name = next(iter(result.models)) if model is None else model
     if name not in result.models:
         raise InputError(f"There is no model {model!r}. The models are {listing(result.models)}.")
@@ -123,4 +123,4 @@ def held_out(result: Assessment, model: str | None, subject: object) -> tuple[Ca
     case = Case.among(joints, subject)
     start = sum(len(joint.probabilities) for joint in joints[: joints.index(case.joint)])
     rows = start + np.arange(len(case.own))
-    return case, rows if order is None else np.argsort(order)[rows]
+    return case, rows if order is None else pd.Index(order).get_indexer(pd.Index(rows))

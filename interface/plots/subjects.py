@@ -49,8 +49,9 @@ def subject(
     """
     if isinstance(prediction, Assessment):
         case, fold = held_out(prediction, model, subject)
-        y = prediction.labels.iloc[fold] if y is None else y
-        if independent is None and "BDA" in prediction.baselines:
+        is_scored = bool((fold[case.own] >= 0).all())  # or else some of its labels are blank
+        y = prediction.labels.iloc[fold] if y is None and is_scored else y
+        if independent is None and is_scored and "BDA" in prediction.baselines:
             independent = prediction.probabilities_of("BDA").iloc[fold]
         if positive is None and prediction.costs.positive is not None:
             positive = case.classes[prediction.costs.positive]

@@ -70,7 +70,7 @@ def summary(inputs: ReportInputs) -> list[Text]:
     ]
     numbers += (
         f" This model differs from {INDEPENDENT} in more than being joint, and part of any gain "
-        "can come from shrinkage, heavy tails or calibration."
+        "can come from covariates, other learners, shrinkage, heavy tails or calibration."
     )
     headline = verdict(outcomes, list(winners.unique()), f"the model {name!r}", level)
     return [headline, Text(numbers), Text(basis)]
@@ -145,6 +145,9 @@ def decisions(inputs: ReportInputs) -> Iterator[Block]:
         "a false alarm 1 - alpha.",
         rates,
     )
+    if not result.scores_subjects:
+        yield Text("No subject has a label for every target, so subjects are not scored.")
+        return
     board, label = result.subjects, str(result.truth.classes[positive])
     if board.labels.all():
         yield Text(f"Every subject has a target of class {label!r}, so subjects are not scored.")

@@ -18,12 +18,13 @@ PLOTTED = 4  # features in the square, and half as many again as pairs
 
 
 def description(inputs: ReportInputs) -> Iterator[Block]:
-    cohort, columns = inputs.cohort, inputs.cohort.encoding
-    sizes, blanks = np.bincount(cohort.subjects), int(np.isnan(cohort.features).sum())
+    whole, cohort, columns = inputs.cohort, inputs.cohort.labelled, inputs.cohort.encoding
+    sizes, blanks = np.bincount(whole.subjects), int(whole.missing.sum())
     span = f"{sizes.min()} to {sizes.max()}, median {np.median(sizes):g}"
     yield Facts(
         {
-            "Subjects": f"{cohort.n_subjects}, with {len(cohort.index)} targets",
+            "Subjects": f"{whole.n_subjects}, with {len(whole.index)} targets",
+            "Without a label": str(len(whole.index) - len(cohort.index) or ""),
             "Targets a subject": span if np.ptp(sizes) else str(sizes[0]),
             "Blank values": str(blanks or ""),
             **columns_used(columns, inputs.table.columns),
@@ -41,6 +42,8 @@ def description(inputs: ReportInputs) -> Iterator[Block]:
         "with two\nor more": (cohort.block_sizes > 1).sum(0),
     }
     yield Table.of("The classes.", pd.DataFrame(counts, cohort.classes.rename("class")), "{:.1%}")
+    if not cohort.n_features:
+        return
     legend, paired = 0.1 * min(cohort.n_classes, 40), min(cohort.n_features, 6)
     yield picture(
         "Features by class, as in the top of the paper's Figure 2.",

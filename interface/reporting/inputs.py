@@ -1,7 +1,7 @@
 """The table and the models that a report is about, and the work that its sections share."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 from cotarget.data.checks import check_classes
-from cotarget.data.cohort import Cohort
+from cotarget.data.cohort import PartialCohort
 from cotarget.data.columns import PerRow, Series
 from cotarget.data.errors import InputError
 from cotarget.estimators.classifiers import JointClassifier
@@ -30,7 +30,7 @@ class ReportInputs:
     labels: Series
     options: Mapping[str, Any]  # of `cross_validate`
     table: pd.DataFrame  # X after any transformers of the first model, fitted to all rows
-    cohort: Cohort  # of that table, with its coordinates if they can be read
+    cohort: PartialCohort  # of that table, with its coordinates if they can be read
 
     @staticmethod
     def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> "ReportInputs":
@@ -43,21 +43,21 @@ class ReportInputs:
         if not X.index.is_unique:  # the page names rows by it
             X, labels = X.reset_index(drop=True), labels.reset_index(drop=True)
             groups = None if groups is None else groups.reset_index(drop=True)
-        models = {}
+        models: dict[str, Steps] = {}
         for name, (steps, method) in candidates.items():
             if any(count is not None for count in reduction.values()):
                 steps = steps.reduced(X, labels, **reduction)
             if getattr(steps.model, "random_state", 0) is None:
                 steps = steps.setting(random_state=options["seed"])
-            Candidate.of(steps, X, labels, method)
+            if not models:  # a later model that cannot read the table is only left out
+                Candidate.of(steps, X, labels, method)
             models[name] = steps
         first = next(iter(models.values()))
         table = X if first.front is None else clone(first.front).fit_transform(X, labels)
         # A model that reads no coordinates must not be refused for a blank one.
-        cohort = Cohort.from_table(
-            table, labels, **first.column_options, require_coords=False, every_row=True
-        )
-        check_classes(cohort, shrunk=True)  # a model may ask for more
+        columns = first.column_options | {"require_coords": False, "every_row": True}
+        cohort = PartialCohort.of(table, labels, classes=first.classes, **columns)
+        check_classes(cohort.labelled, shrunk=True)  # a model may ask for more
         Costs.read(cohort.classes, options["positive"], options["alpha"])
         units, cv = Units.of(cohort, groups), options["cv"]
         if not (isinstance(cv, str) and cv == "auto"):
@@ -68,7 +68,17 @@ class ReportInputs:
     @property
     def columns(self) -> dict[str, Any]:
         """The options by which a JointClassifier reads `table` as the first model does."""
-        return asdict(self.cohort.encoding) | {"classes": list(self.cohort.classes)}
+        encoding = self.cohort.encoding
+        columns = {
+            name: getattr(encoding, name) for name in ("subject", "features", "log", "coords")
+        }
+        return columns | {"classes": list(self.cohort.classes)}
+
+    @property
+    def labelled(self) -> tuple[pd.DataFrame, Series]:
+        """The rows of `table` that have a label, and those labels."""
+        seen = self.cohort.labels >= 0
+        return self.table[seen], self.labels[seen]
 
     @property
     def assessment(self) -> Assessment:

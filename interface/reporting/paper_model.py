@@ -46,6 +46,8 @@ class PaperModel:
     @cached_property
     def by_kernel(self) -> dict[str, JointClassifier]:
         """Unfitted: the kernels that were asked for, then the usual ones to compare them with."""
+        if not self.inputs.cohort.n_features:
+            raise InputError("The paper's model needs features, and there are none.")
         given, outcome = self.inputs.models, self.inputs.outcome
         sound = given if isinstance(outcome, InputError) else outcome.models
         asked = [given[name].model for name in sound]
@@ -54,7 +56,7 @@ class PaperModel:
             for model in asked
             if isinstance(model, JointClassifier)
         ]
-        usual, cohort = ["compound", "independent"], self.inputs.cohort
+        usual, cohort = ["compound", "independent"], self.inputs.cohort.labelled
         spatial = any(not as_kernel(each["kernel"]).exchangeable for each in settings)
         if cohort.encoding.coords and not spatial:
             if (cohort.block_sizes.astype(float) ** 3).sum() <= AFFORDABLE:
@@ -94,7 +96,7 @@ class PaperModel:
         for name, model in progress(self.by_kernel.items(), "Kernels"):
             try:
                 steps, wanted = Steps(None, model), inputs.options["methods"]
-                chosen = Candidate.of(steps, inputs.table, inputs.labels, wanted)
+                chosen = Candidate.of(steps, *inputs.labelled, wanted)
                 outcomes[name] = model.set_params(method=chosen.method).fit_cohort(chosen.cohort)
             except InputError as error:
                 outcomes[name] = error
@@ -103,7 +105,9 @@ class PaperModel:
 
 def diagnostics(paper: PaperModel) -> Iterator[Block]:
     fits = {name: fit for name, fit in paper.fits.items() if len(fit.summary_)}
-    yield Text(" ".join(["These are fits of the paper's model to all rows.", *_methods(fits)]))
+    yield Text(
+        " ".join(["These are fits of the paper's model to all labelled rows.", *_methods(fits)])
+    )
     if fits:
         table = pd.concat({name: fit.summary_ for name, fit in fits.items()}, names=["kernel"])
         yield Table.of(
@@ -157,7 +161,7 @@ def comparison(paper: PaperModel) -> Iterator[Block]:
 
 def checks(paper: PaperModel) -> Iterator[Block]:
     inputs = paper.inputs
-    found = check(paper.first, inputs.table, inputs.labels, seed=inputs.options["seed"])
+    found = check(paper.first, *inputs.labelled, seed=inputs.options["seed"])
     yield Text(
         f"{len(found.flagged)} of {len(found.findings)} checks of the paper's model, with the "
         f"kernel {found.kernel}, are flagged at level {found.level:g}. A large real table fails "

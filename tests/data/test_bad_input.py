@@ -27,7 +27,6 @@ def with_cell(table, column, value, row=3):
         ("f2", "n/a?", r"Column 'f2', row 3, holds 'n/a\?'"),
         ("subject", None, "Column 'subject', row 3, has no subject"),
         ("subject", " ", "Column 'subject', row 3, has no subject"),
-        ("label", np.nan, "Column 'label', row 3, has no label"),
         ("label", "A", r"'A' \(1 rows\), 'a' \(\d+ rows\).*list the classes"),
         ("label", "c", "Class 'c' occurs in 1 subject, and needs at least 2"),
         ("label", 1, "mix text and numbers"),

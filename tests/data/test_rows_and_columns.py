@@ -91,7 +91,8 @@ def test_na_is_no_subject_no_class_and_no_group(run, train, marker, column):
     table = train.assign(site=train["subject"])
     table.loc[[3, 20], column] = marker
     table.to_csv("table.csv", index=False)
-    said = run("cv", "table.csv", "--kernel", "compound", "--group", "site", status=2).stderr
+    command = ["cv", "--group", "site"] if column != "label" else ["check"]
+    said = run(*command, "table.csv", "--kernel", "compound", status=2).stderr
     assert f"Column {column!r}" in said
     assert f"only {marker!r}. Fill in or remove rows 5, 22." in said
 

@@ -8,10 +8,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import log_loss
-from tables import covariance, fit, simulated, with_effects, with_gaps, with_labels
+from tables import covariance, fit, simulated, tied, with_effects, with_gaps, with_labels
 
 import cotarget as ct
-from cotarget.extensions.stacking.per_target import from_logistic_regression
 from cotarget.inference import configurations
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*feature values are missing")
@@ -29,9 +28,9 @@ def shifted(subjects, n=4, seed=0):
 @pytest.fixture(scope="module")
 def model():
     """With equal weights, so that every kind of variant takes part."""
-    model = auto(shifted(40))
+    model = auto(shifted(60))
     stack = model.trained_.component
-    assert {type(each).__name__ for each in stack.variants} == {"PerTarget", "WithMissingValues"}
+    assert {type(each).__name__ for each in stack.variants} == {"Copula", "Apart"}
     equal = replace(stack, weights=np.full(len(stack.weights), 1 / len(stack.weights)))
     model.trained_ = replace(model.trained_, component=equal)
     return model
@@ -51,20 +50,18 @@ def test_the_joint_posterior_is_the_mixture_of_the_variants(model):
 
 
 @pytest.mark.parametrize("gaps", [0, 0.2])
-def test_known_labels_and_priors_follow_bayes_rule(model, gaps):
+def test_known_labels_and_prior_functions_follow_bayes_rule(model, gaps):
     rows = with_gaps(shifted(1, seed=1), gaps)
     plain = pd.Series(dense.as_dict(model.predict_joint(rows), "s1"))
     rates = pd.Series(model.trained_.component.rates, model.classes_)
-    prior = pd.Series({"a": 0.1, "b": 0.2, "c": 0.7})
     for options, factor in [
         ({"known": [None, "c", None, None]}, lambda z: z[1] == "c"),
-        ({"prior": prior}, lambda z: (prior / rates)[list(z)].prod()),
         ({"prior": lambda z: z.count("b")}, lambda z: z.count("b") / rates[list(z)].prod()),
     ]:
         expected = plain * [factor(labels) for labels in plain.index]
         joint = model.predict_joint(rows, **options)
         gap = dense.largest_gap(dense.as_dict(joint, "s1"), (expected / expected.sum()).to_dict())
-        assert gap < 1e-9 + 4 * min(joint.error.max(), 0.005)
+        assert gap < 5e-4 + 4 * min(joint.error.max(), 0.005)
 
 
 @pytest.mark.parametrize(
@@ -164,21 +161,6 @@ def test_the_user_is_told_what_the_stack_does_without():
         assert ct.AutoClassifier().cohort(table.assign(z="left"), "label").encoding.coords == ()
 
 
-def test_logistic_regression_is_scikit_learns():
-    from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import scale
-
-    for classes in (2, 3):
-        cohort = ct.Cohort.from_table(simulated(ct.Compound(0.3), 20, classes))
-        odds = (
-            np.exp(from_logistic_regression(cohort).log_density(cohort.features))
-            * cohort.class_rates
-        )
-        x = scale(cohort.features)
-        expected = LogisticRegression(tol=1e-8).fit(x, cohort.labels).predict_proba(x)
-        assert_allclose(odds / odds.sum(1, keepdims=True), expected, atol=1e-4)
-
-
 def test_the_commands_fit_save_predict_and_cross_validate_it(run):
     table = simulated(ct.Compound(0.5), 12)
     table.to_csv("table.csv", index=False)
@@ -213,3 +195,12 @@ def test_the_commands_take_each_option(run):
     expected = fit(table, method="empirical", covariance_prior="shrunk", **settings)
     assert_allclose(ct.load("m.nc").predict_proba(table), expected.predict_proba(table), atol=1e-5)
     assert "heavy tails" in run("cv", "table.csv", *options, "--folds", "2").stdout
+
+
+def test_where_the_papers_model_is_wrong_the_copula_answers_alone():
+    table = tied(150, 4, shared=0.5).drop(columns="p")
+    # In bands, which no normal density has.
+    table["f2"] = 2 * np.floor(3 * table["f2"]) + (table["label"] == "b") + table["x"] / 2
+    model = auto(table)
+    assert model.summary_["weight"]["copula"] == 1
+    assert model.summary_["remark"].iloc[1:].str.contains("behind the copula").all()

@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose
 from tables import composed, fit, simulated, stack
 
 import cotarget as ct
-from cotarget.extensions.stacking.per_target import from_clusters
 
 FEATURES = ["f1", "f2", "f3"]
 SAVED = Path(__file__).parents[1] / "saved"
@@ -147,16 +146,6 @@ def test_nor_is_a_class_that_was_measured_in_only_one(tmp_path):
     table.loc[[0, 50], "label"], table.loc[50, FEATURES] = "c", np.nan
     stack(table).save(tmp_path / "model.nc")
     assert nearest_vector(tmp_path / "model.nc", table.loc[0, FEATURES]) > 0.1
-
-
-def test_no_cluster_is_one_subjects():
-    table = simulated(ct.Compound(0.2), 100)
-    odd = table["subject"] == table["subject"].iloc[0]
-    table.loc[odd, FEATURES] += 15
-    centres = from_clusters(ct.Cohort.from_table(table)).students.mean
-    assert len(centres) > 4
-    for mean in table[odd].groupby("label")[FEATURES].mean().to_numpy():
-        assert np.abs(centres - mean).max(1).min() > 5
 
 
 @pytest.mark.filterwarnings("ignore:This model is overconfident", "ignore:.*far from every class")

@@ -93,6 +93,7 @@ def test_every_released_format_opens(new, expected, version):
 def test_a_stack_of_every_released_format_opens(new, version):
     """It has every kind of variant, and the probabilities are those from when it was saved."""
     model = ct.load(SAVED / f"format-{version}-auto.nc")
+    new = new.assign(side=np.where(new["x"] > 50, "right", "left"), p=1 / (1 + np.exp(-new["f1"])))
     known = np.loadtxt(SAVED / f"format-{version}-auto.csv", delimiter=",")
     assert_allclose(model.predict_proba(new), known, atol=1e-8)
     with pytest.warns(ct.CotargetWarning, match="far from every class"):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import log_loss
 from tables import composed, fit, stack, with_labels
 
 import cotarget as ct
@@ -49,10 +50,15 @@ def test_the_design_is_exploited_once_it_is_vouched_for(design, tmp_path):
     assert "were assumed to follow that design" in ct.load(tmp_path / "model.nc").describe()
 
 
+@pytest.mark.filterwarnings("ignore:.*far from every class")
 def test_labels_that_merely_cluster_are_still_learned():
-    model = stack(with_labels({"clustering": 1.0}, 100))
+    model = stack(table := with_labels({"clustering": 1.0}, 100))
     assert model.design_ == ""
-    assert model.summary_.filter(like="class counts", axis=0)["weight"].sum() > 0.5
+    new = with_labels({"clustering": 1.0}, 300, seed=1)
+    known, rest = new["label"].where(new.index % 2 == 0), new.index % 2 == 1
+    ours, alone = (m.predict_joint(new, known=known) for m in (model, fit(table, "independent")))
+    losses = [log_loss(new["label"][rest], each.probabilities[rest]) for each in (ours, alone)]
+    assert losses[0] < 0.85 * losses[1]
 
 
 def test_a_few_exceptions_do_not_hide_a_design():
@@ -67,7 +73,7 @@ def test_tables_that_chance_composed_are_seldom_taken_for_designs():
     rng, found = np.random.default_rng(0), []
     for _ in range(200):
         counts = rng.multinomial(rng.integers(1, 6, 40), [0.6, 0.4])
-        found.append(composition_by_design(ct.Cohort.from_table(composed(counts, 40))))
+        found.append(bool(composition_by_design(ct.Cohort.from_table(composed(counts, 40)))))
     assert np.count_nonzero(found) <= 2
 
 

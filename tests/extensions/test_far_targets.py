@@ -1,5 +1,7 @@
 """Outlying values: flagged in new subjects, kept from their neighbours, and named in training."""
 
+from copy import copy
+from dataclasses import replace
 from itertools import product
 
 import dense
@@ -87,7 +89,9 @@ def test_the_limit_follows_a_table_with_long_tails():
 @pytest.mark.parametrize("where", [[1], [0, 3], [0, 1, 2, 3]])
 @pytest.mark.parametrize("gaps", [0, 0.15])
 @pytest.mark.filterwarnings("ignore:.*Monte Carlo error above")  # of a far target with gaps
-def test_the_joint_posterior_is_the_product_of_the_parts(model, where, gaps):
+def test_a_variants_posterior_is_the_product_of_the_parts(model, where, gaps):
+    model, variant = copy(model), model.trained_.component.variants[1]
+    model.trained_ = replace(model.trained_, component=variant)
     rows = composed([(2, 2)], 1, seed=3)
     rows = spoiled(with_gaps(rows, gaps).assign(f1=rows["f1"]), where)
     joint = model.predict_joint(rows)

@@ -6,13 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from tables import fit, simulated
 
-import cotarget as ct
 from cotarget.data.arrays import Batch
-from cotarget.extensions.stacking.per_target import from_nodes
 from cotarget.extensions.stacking.stack import MOST_KEPT, _log_ratio, abridged
-from cotarget.extensions.stacking.weights import mixture_weights
+from cotarget.extensions.stacking.weights import HeldOut, improves_on_first, mixture_weights
 from cotarget.inference.configurations import Configurations
 from cotarget.inference.label_prior import LabelPrior
 
@@ -22,16 +19,6 @@ def enumerated(n):
     probabilities = softmax(3 * np.random.default_rng(0).standard_normal((2**n, 1)))
     batch = Batch(np.zeros(1, int), np.arange(n)[None])
     return Configurations.enumerated(batch, 2, probabilities, np.zeros(1), np.zeros(1))
-
-
-@pytest.mark.parametrize("tails", ["normal", "heavy"])
-def test_one_at_a_time_is_the_joint_model_for_subjects_of_one_target(tails):
-    table = simulated(ct.Independent(), 20)
-    model = fit(table, "independent", "empirical", tails=tails)
-    fitted = model.record_.fit
-    densities = from_nodes(fitted.posterior.nodes).log_density(fitted.cohort.features)
-    expected = model.predict_proba(table.assign(subject=range(len(table))))
-    assert_allclose(softmax(densities + np.log(fitted.cohort.class_rates), 1), expected, atol=1e-5)
 
 
 def test_an_abridged_subject_keeps_its_probabilities():
@@ -52,7 +39,28 @@ def test_where_the_evidence_is_rough_a_sample_weighs_the_users_knowledge():
     assert 0 < error < 0.3
 
 
+def alone(*probabilities):
+    return HeldOut(np.array(probabilities), *np.empty((2, len(probabilities), 0)))
+
+
 def test_the_papers_model_is_favoured_only_while_it_keeps_up():
     own, is_the_papers = np.random.default_rng(0).uniform(0.3, 0.9, 100), np.array([False, True])
-    assert mixture_weights(np.array([own, own]), is_the_papers)[1] > 0.9
-    assert mixture_weights(np.array([own, 0.7 * own]), is_the_papers)[1] < 0.02
+    assert mixture_weights(alone(own, own), is_the_papers)[1] > 0.9
+    assert mixture_weights(alone(own, 0.7 * own), is_the_papers)[1] < 0.02
+
+
+def test_the_weights_minimise_the_loss_alone_and_with_known_labels():
+    rng, grid = np.random.default_rng(0), np.linspace(0.001, 0.999, 999)[:, None]
+    own, informed, evidence = rng.uniform(0.05, 1, (3, 2, 400))
+    informed[1] **= 0.9
+    after = grid * evidence[0] / (grid * evidence[0] + (1 - grid) * evidence[1])
+    losses = -np.log(grid * own[0] + (1 - grid) * own[1]).sum(1)
+    losses -= np.log(after * informed[0] + (1 - after) * informed[1]).sum(1)
+    found = mixture_weights(HeldOut(own, informed, np.log(evidence)), np.zeros(2, bool))
+    assert found[0] == pytest.approx(grid[losses.argmin(), 0], abs=0.003)
+
+
+def test_a_gain_in_one_subject_alone_is_no_clear_gain():
+    own, subjects, equal = np.full(400, 0.5), np.arange(400) // 40, np.full(2, 0.5)
+    assert improves_on_first(alone(own, own + 0.04), equal, subjects)
+    assert not improves_on_first(alone(own, own + 0.45 * (subjects == 0)), equal, subjects)

@@ -15,7 +15,8 @@ def unlisted(names):
 
 def test_public_names():
     assert unlisted(ct.__all__) == []
-    assert unlisted(ct.JointClassifier().get_params()) == []
+    for kind in (ct.JointClassifier, ct.AutoClassifier, ct.CopulaClassifier):
+        assert unlisted(kind().get_params()) == []
 
 
 def test_commands_and_options():

@@ -1,0 +1,28 @@
+"""From a saved file to the estimator that wrote it."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from . import storage
+from .classifiers import JointClassifier
+from .conditional import AutoClassifier, CopulaClassifier
+
+
+def load(path: str | Path) -> JointClassifier | AutoClassifier | CopulaClassifier:
+    """A model that `save` or `cotarget fit` wrote.
+
+    Parameters
+    ----------
+    path
+        The netCDF file, of this release or of any earlier one.
+    """
+    with storage.opened(path) as (settings, trained, record):
+        parameters, tag = settings["parameters"], settings["estimator"]
+        summary = pd.DataFrame(**settings["summary"])
+        summary = summary.rename_axis("variant" if tag == "auto" else "parameter")
+        if tag == "joint":
+            return JointClassifier(**parameters)._restore(trained, summary, record)
+        model = AutoClassifier(**parameters) if tag == "auto" else CopulaClassifier(**parameters)
+        sources = pd.DataFrame(**settings["sources_table"]).rename_axis("source")
+        return model._restore(trained, summary, settings["design"], sources)

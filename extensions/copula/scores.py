@@ -1,0 +1,254 @@
+"""Each target's class probabilities: several sources, pooled and calibrated on held-out subjects.
+
+A source is a learner on the target's own columns or in its context, a user's classifier, or the
+user's columns of probabilities. The pool is softmax(sum of weight x log probability + intercept).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+
+from ...data.arrays import Array, Batch
+from ...data.cohort import PartialCohort, Targets
+from ...data.columns import class_number
+from ...data.errors import InputError, listing
+from .inputs import Transform, columns_of, context
+from .learners import LEARNERS, Learner
+
+SMALLEST_PROBABILITY = 1e-6
+FLOOR = 2e-3  # a source counts as this share of the class rates at least, so none has a veto
+FLOORS = (1e-6, 1e-4, 1e-2, 0.1)  # to try for a user's columns, where 0 may mean only "unlikely"
+
+# Precisions of the normal priors: weights around an equal share, and intercepts around 0.
+WEIGHT_PRECISION = 6.0
+INTERCEPT_PRECISION = 4.0
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Some rows of a table, as each kind of source takes them."""
+
+    targets: Targets
+    rows: Array
+    own: Array  # (rows, columns), transformed
+    context: Array
+    is_alone: Array  # whether no other target of its subject gives it context
+
+    @staticmethod
+    def of(
+        transform: Transform, targets: Targets, batches: list[Batch], far: Array | None
+    ) -> "Inputs":
+        """For the rows of the batches, end to end. `far` targets give the others no context."""
+        rows = np.concatenate([batch.rows.ravel() for batch in batches])
+        own, parts, alone, start = transform(columns_of(targets, rows)), [], [], 0
+        for _, places in batches:
+            trusted = np.asarray(~targets.missing[places].all(-1) | (targets.n_features == 0))
+            trusted &= True if far is None else ~far[places]
+            shaped = own[start : (start := start + places.size)].reshape(
+                *places.shape, own.shape[1]
+            )
+            features = shaped[..., : targets.n_features]
+            found = context(
+                shaped[..., transform.varying], features, targets.coords[places], trusted
+            )
+            parts.append(found.reshape(places.size, found.shape[-1]))
+            alone.append((trusted.sum(1, keepdims=True) == trusted).ravel())
+        return Inputs(targets, rows, own, np.vstack(parts), np.concatenate(alone))
+
+    def take(self, which: Array) -> "Inputs":
+        arrays = self.rows, self.own, self.context, self.is_alone
+        return Inputs(self.targets, *(array[which] for array in arrays))
+
+
+class Source(Protocol):
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def in_context(self) -> bool: ...
+
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Source": ...
+
+    def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
+        """(rows, classes): its log probabilities less those of the class `rates`."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    name: str  # in `LEARNERS`
+    in_context: bool
+    learner: Learner | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name + ", in context" * self.in_context
+
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Learned":
+        subjects = inputs.targets.subjects[inputs.rows]
+        return replace(self, learner=LEARNERS[self.name](self._x(inputs), labels, subjects, seed))
+
+    def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
+        assert self.learner is not None
+        return np.log(np.exp(self.learner.log_probabilities(self._x(inputs))) / rates + FLOOR)
+
+    def _x(self, inputs: Inputs) -> Array:
+        return np.hstack([inputs.own, inputs.context]) if self.in_context else inputs.own
+
+
+@dataclass(frozen=True)
+class OwnEstimator:
+    """It gets a DataFrame in the table's units, with means for blanks unless it takes NaN."""
+
+    estimator: Any
+    means: Array | None = None
+
+    in_context = False
+
+    @staticmethod
+    def of(estimator: Any, cohort: PartialCohort) -> "OwnEstimator":
+        from sklearn.base import is_classifier
+
+        has_tags = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
+        if not (has_tags and is_classifier(estimator)):
+            raise InputError(
+                "estimator must be a classifier of scikit-learn's kind, such as "
+                f"RandomForestClassifier(), not {estimator!r}."
+            )
+        if not (cohort.n_features or cohort.covariates.shape[1]):
+            raise InputError("The estimator has no column to learn from. Name some (features=).")
+        return OwnEstimator(estimator)
+
+    @property
+    def title(self) -> str:
+        return type(self.estimator).__name__
+
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "OwnEstimator":
+        from sklearn.base import clone
+        from sklearn.utils import get_tags
+
+        model, values = clone(self.estimator), columns_of(inputs.targets, inputs.rows)
+        unseeded = (k for k, v in model.get_params().items() if v is None)
+        model.set_params(**{k: seed % 2**32 for k in unseeded if k.endswith("random_state")})
+        means = np.nansum(values, 0) / (~np.isnan(values)).sum(0).clip(1)
+        found = OwnEstimator(model, None if get_tags(model).input_tags.allow_nan else means)
+        model.fit(found._table(inputs), labels)
+        return found
+
+    def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
+        model, table = self.estimator, self._table(inputs)
+        if hasattr(model, "predict_proba"):
+            return np.asarray(np.log(model.predict_proba(table) / rates + FLOOR))
+        if not hasattr(model, "decision_function"):
+            return np.asarray(np.eye(len(rates))[model.predict(table)])
+        margins = model.decision_function(table)
+        return np.asarray(margins if margins.ndim == 2 else np.outer(margins, [-1, 1]))
+
+    def _table(self, inputs: Inputs) -> pd.DataFrame:
+        encoding, values = inputs.targets.encoding, columns_of(inputs.targets, inputs.rows)
+        if self.means is not None:
+            values = np.where(np.isnan(values), self.means, values)
+        levels = (title for each in encoding.covariates for title in each.titles)
+        return pd.DataFrame(values, columns=[*encoding.features, *levels])
+
+
+@dataclass(frozen=True)
+class Stated:
+    """The user's columns. Classes with none, and blanks, share the rest by their rates."""
+
+    classes: Array  # of the columns
+    floor: float = FLOOR
+    offsets: Array | float = 0.0  # for the rates at which the columns were made
+
+    title = "the given probabilities"
+    in_context = False
+
+    @staticmethod
+    def of(cohort: PartialCohort) -> "Stated":
+        classes = [class_number(cohort.classes, c) for c, _ in cohort.encoding.probabilities]
+        if len(set(classes)) < len(classes):
+            raise InputError(f"Give one column for each of {listing(cohort.classes)} at most.")
+        return Stated(np.array(classes))
+
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Stated":
+        rates, tried = np.bincount(labels) / len(labels), []
+        for floor in FLOORS:
+            ratios = Stated(self.classes, floor).log_ratios(inputs, rates)[None]
+            given = ~np.isnan(inputs.targets.probabilities[inputs.rows]).all(1)
+            pool = Pool.fit(ratios[:, given], labels[given], rates, intercept_precision=0.1)
+            loss = -np.log(pool(ratios)[np.arange(len(labels)), labels])[given].sum()
+            tried.append(
+                (loss, floor, (pool.intercepts - np.log(rates)) / max(pool.weights[0], 0.1))
+            )
+        return Stated(self.classes, *min(tried, key=lambda each: each[0])[1:])
+
+    def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
+        stated = np.full((len(inputs.rows), len(rates)), np.nan)
+        stated[:, self.classes] = inputs.targets.probabilities[inputs.rows]
+        open_rates, rest = np.isnan(stated) * rates, (1 - np.nansum(stated, 1)).clip(0)
+        shares = (
+            np.nan_to_num(stated) + open_rates * (rest / open_rates.sum(1).clip(1e-12))[:, None]
+        )
+        is_given = ~np.isnan(stated).all(1, keepdims=True)
+        return np.asarray(is_given * (np.log(shares / rates + self.floor) + self.offsets))
+
+
+class Pool(NamedTuple):
+    weights: Array  # (sources,), none negative
+    intercepts: Array  # (classes,)
+
+    @staticmethod
+    def fit(
+        ratios: Array, labels: Array, rates: Array, intercept_precision: float = INTERCEPT_PRECISION
+    ) -> "Pool":
+        """To the log `ratios` (sources, targets, classes) of targets that they did not see."""
+        count, truth = len(ratios), np.eye(len(rates))[labels]
+        flat = ratios.reshape(count, -1)
+        centre = np.r_[np.full(count, 1 / count), np.log(rates)]
+        precision = np.r_[[WEIGHT_PRECISION * count] * count, [intercept_precision] * len(rates)]
+
+        def objective(point: Array) -> tuple[float, Array]:
+            logs = (point[:count] @ flat).reshape(truth.shape) + point[count:]
+            logs = log_softmax(np.asfortranarray(logs), axis=1)
+            errors, pull = np.exp(logs) - truth, precision * (point - centre)
+            gradient = np.r_[flat @ errors.ravel(), errors.sum(0)] + pull
+            return pull @ (point - centre) / 2 - (logs * truth).sum(), gradient
+
+        bounds = [(0, None)] * count + [(None, None)] * len(rates)
+        best = minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return Pool(best[:count], best[count:])
+
+    def __call__(self, ratios: Array) -> Array:
+        found = softmax(np.tensordot(self.weights, ratios, 1) + self.intercepts, axis=1)
+        found = found.clip(SMALLEST_PROBABILITY)
+        return np.asarray(found / found.sum(1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A target that is alone has a pool of its own, which leaves out the sources in context."""
+
+    sources: tuple[Source, ...]
+    rates: Array  # of the labels in training
+    together: Pool
+    alone: Pool
+
+    @staticmethod
+    def pooled(sources: tuple[Source, ...], rates: Array, ratios: Array, labels: Array) -> "Scores":
+        """With the weights that serve these held-out `ratios` best."""
+        together = alone = Pool.fit(ratios, labels, rates)
+        if not (own := np.array([not source.in_context for source in sources])).all():
+            found, weights = Pool.fit(ratios[own], labels, rates), np.zeros(len(sources))
+            weights[own] = found.weights
+            alone = Pool(weights, found.intercepts)
+        return Scores(sources, rates, together, alone)
+
+    def __call__(self, inputs: Inputs) -> Array:
+        ratios = np.array([source.log_ratios(inputs, self.rates) for source in self.sources])
+        return self.of_ratios(ratios, inputs.is_alone)
+
+    def of_ratios(self, ratios: Array, is_alone: Array) -> Array:
+        return np.where(is_alone[:, None], self.alone(ratios), self.together(ratios))
