@@ -19,6 +19,7 @@ SIMULATED = {
     "features": features.measure,
     "accuracy": accuracy.measure,
     "auto-simulated": stacked.on_simulated_tables,
+    "auto-partial": stacked.with_labels_by_suspicion,
     "auto-ungrouped": stacked.without_subjects,
 }
 PUBLIC = {
