@@ -333,8 +333,9 @@ class AutoClassifier(ConditionalEstimator):
         weights = "; ".join(f'{_percent(weight)} for "{name}"' for name, weight in used.items())
         has_copula = COPULA in used  # a stack of format 2 has none
         parts = [
-            f"Targets were classified by a stack of {'a copula and of ' * has_copula}variants of "
-            "the model of Wang et al. (2015), with class covariances shrunk toward the pooled one.",
+            f"Targets were classified by a stack that weighs {'a copula and ' * has_copula}"
+            "variants of the model of Wang et al. (2015), with class covariances shrunk toward the "
+            "pooled one.",
             self._describe_training(),
             "Weights were chosen to minimise the log loss of held-out subjects, by "
             f"cross-validation within the training data. The weights were {weights}.",
