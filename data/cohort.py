@@ -1,6 +1,6 @@
 """The rows of a table as checked arrays, grouped by subject: new targets, and a labelled cohort."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,6 +14,7 @@ from .columns import (
     Names,
     PerRow,
     Series,
+    class_number,
     number_classes,
     number_subjects,
     numbers,
@@ -21,7 +22,7 @@ from .columns import (
 )
 from .encoding import MOST_FEATURES, Encoding
 from .errors import InputError, listing, row_listing, warn
-from .rows import read_labels, training_rows
+from .rows import original_labels, read_labels, training_rows
 
 MOST_TARGETS = 5000
 
@@ -116,6 +117,11 @@ class Targets:
         hashes = pd.util.hash_array(self.features.ravel()).reshape(self.features.shape).sum(1)
         return np.column_stack([self.coords, hashes])
 
+    def columns_by_name(self, rows: Array | slice = slice(None)) -> Array:
+        """The features, then the covariates, each in the order of their names."""
+        features, covariates = self.encoding.columns_by_name
+        return np.hstack([self.features[rows][:, features], self.covariates[rows][:, covariates]])
+
     @property
     def n_subjects(self) -> int:
         return len(self.subject_ids)
@@ -147,6 +153,12 @@ class PartialCohort(Targets):
         """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
         require_table(table)
         given, classes = read_labels(table, labels, classes)
+        stated = columns.get("probabilities")
+        if (
+            isinstance(stated, Mapping)
+            and (originals := original_labels(table, labels)) is not None
+        ):
+            columns["probabilities"] = {class_number(originals, c): n for c, n in stated.items()}
 
         def fit_encoding(rows: pd.DataFrame, labels: Series) -> Encoding:
             encoding = Encoding.fit(rows, labels, **columns)
@@ -187,6 +199,23 @@ class PartialCohort(Targets):
         """With these labels for all its targets."""
         arrays = {each.name: getattr(self, each.name) for each in fields(self)}
         return replace(Cohort(**arrays), labels=labels)
+
+    def canonical_order(self) -> Array:
+        """Rows by subject, in an order that depends on no order, id or unit of the table."""
+        values = np.hstack([self.columns_by_name(), self.probabilities])
+        ranks = pd.DataFrame(values).rank().assign(label=self.labels)
+        keys = pd.util.hash_pandas_object(ranks, index=False).to_numpy()
+        of_subject = np.zeros(self.n_subjects, np.uint64)
+        np.add.at(of_subject, self.subjects, keys)
+        return np.lexsort((keys, self.subjects, of_subject[self.subjects]))
+
+    def for_drawing(self) -> Self:
+        """If labels are blank, in the canonical order, so that a seed draws the same ones."""
+        if isinstance(self, Cohort):
+            return self
+        rows = self.canonical_order()
+        subjects, numbers = pd.factorize(self.subjects[rows])
+        return self._part(rows, numbers, subjects)
 
     def take_rows(self, rows: Array) -> Self:
         return self._part(rows, *np.unique(self.subjects[rows], return_inverse=True))

@@ -233,6 +233,8 @@ def require_filled(table: pd.DataFrame, cells: Series, blank: Array, what: str) 
     remedy = f"Fill in or remove {row_listing(table.index[blank])}."
     if marker and what == "label":
         remedy += " If it is a class, list the classes (classes=, --classes)."
+    if what == "label" and not blank.all() and is_blank(cells[blank]).all():
+        remedy += " Only fitting, cross-validating and scoring take blank labels."
     raise InputError(f"{cell(table, cells.name, blank)} has no {what}{marker}. {remedy}")
 
 
@@ -243,6 +245,10 @@ def class_number(classes: Index, name: object) -> int:
     for number, label in enumerate(classes):
         if label == name or str(label) in spellings:
             return number
+    # pandas writes 1 as 1.0 in a column that has blanks.
+    wholes = [str(label).removesuffix(".0") for label in classes]
+    if (text := str(name).strip().removesuffix(".0")) in wholes:
+        return wholes.index(text)
     raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
 
 

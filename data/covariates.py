@@ -11,7 +11,7 @@ from .arrays import Array
 from .columns import Series, find, fold, is_unmeasured, numbers, to_floats
 from .errors import InputError, is_in_fold, listing, row_listing, warn
 
-# A rarer level tells nothing, and its name in a saved model could be a patient's.
+# What fewer subjects share, such as a level or a tree's leaf, would tell of them in a saved model.
 FEWEST_SUBJECTS = 3
 MOST_LEVELS = 100
 MOST_GRADES = 10  # a column with more distinct numbers is a measurement, whatever else it holds
@@ -28,6 +28,8 @@ class Covariate:
     name: str
     levels: tuple[str, ...] | None = None  # None for a number
     marks_blanks: bool = False
+    is_of_target: bool = False  # whether it differs within subjects
+    span: tuple[float, ...] | None = None  # beyond which a number is probably a slip
 
     @staticmethod
     def fit(table: pd.DataFrame, name: str, subjects: Array) -> "Covariate":
@@ -40,8 +42,17 @@ class Covariate:
         if blank.all() and not is_in_fold():
             raise InputError(f"The covariate {name!r} is empty. Fill it in, or leave it out.")
         marks_blanks = len(np.unique(subjects[blank])) >= FEWEST_SUBJECTS
+        is_first = ~pd.Index(subjects).duplicated()
+        if len(np.unique(subjects[~is_first])) >= 10 and blank[~is_first].all() and not blank.all():
+            raise InputError(
+                f"The covariate {name!r} is filled in only each subject's first row. Repeat it in "
+                "all the subject's rows."
+            )
+        distinct = keys_of(spelled(cells))[~blank].groupby(subjects[~blank]).nunique()
+        # But not for a birthday between two visits.
+        is_of_target = bool((distinct > 1).sum() > 1 + 0.02 * len(np.unique(subjects[~is_first])))
         if not is_category(cells):
-            return Covariate(name, None, marks_blanks)
+            return Covariate(name, None, marks_blanks, is_of_target, _span(to_floats(cells)))
         levels = common_levels(cells, subjects)
         if len(levels) > MOST_LEVELS or not (levels or is_in_fold()):
             raise InputError(
@@ -49,7 +60,7 @@ class Covariate:
                 f"{FEWEST_SUBJECTS} subjects share, and needs from 1 to {MOST_LEVELS}. Group its "
                 "levels, or leave it out."
             )
-        return Covariate(name, levels, marks_blanks)
+        return Covariate(name, levels, marks_blanks, is_of_target)
 
     @property
     def titles(self) -> list[str]:
@@ -63,6 +74,14 @@ class Covariate:
         blank = is_unmeasured(cells)
         if self.levels is None:
             values = numbers(table, [self.name], missing=is_unmeasured)
+            low, high = self.span or (-np.inf, np.inf)
+            if (odd := (values[:, 0] < low) | (values[:, 0] > high)).any():
+                warn(
+                    f"The covariate {self.name!r} is outlying in {row_listing(table.index[odd])} "
+                    f"({values[odd][0, 0]:g}), and is used as it stands. Leave a missing value "
+                    "blank, and check the units.",
+                    in_folds=False,
+                )
         else:
             codes = self._codes(cells, blank)
             values = (codes[:, None] == np.arange(len(self.levels))).astype(float)
@@ -78,8 +97,8 @@ class Covariate:
     def _codes(self, cells: Series, blank: Array) -> Array:
         """Each cell's level, or -1. The user is told of any that has none."""
         assert self.levels is not None
-        texts, keys = spelled(cells), [fold(level) for level in self.levels]
-        codes = np.where(blank, -1, pd.Index(keys).get_indexer(pd.Index(texts.str.casefold())))
+        texts, keys = spelled(cells), keys_of(pd.Series(self.levels, dtype=object)).tolist()
+        codes = np.where(blank, -1, pd.Index(keys).get_indexer(pd.Index(keys_of(texts))))
         others = texts[(codes < 0) & ~blank]
         if len(names := others.unique()):
             alike = {name: get_close_matches(fold(name), keys, 1) for name in names[:200]}
@@ -119,9 +138,9 @@ def common_levels(cells: Series, subjects: Array) -> tuple[str, ...]:
     filled = ~is_unmeasured(cells)
     texts = spelled(cells).to_numpy()[filled]
     rows = pd.DataFrame({"text": texts, "subject": subjects[filled]})
-    by_level = rows.groupby(rows["text"].str.casefold())
+    by_level = rows.groupby(keys_of(rows["text"]))
     common = rows.loc[by_level["subject"].transform("nunique") >= FEWEST_SUBJECTS, "text"]
-    return tuple(common.groupby(common.str.casefold()).agg(lambda own: own.mode().iloc[0]))
+    return tuple(common.groupby(keys_of(common)).agg(lambda own: own.mode().iloc[0]))
 
 
 def spelled(cells: Series) -> "pd.Series[str]":
@@ -129,3 +148,21 @@ def spelled(cells: Series) -> "pd.Series[str]":
     codes, found = pd.factorize(cells)
     texts = (re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", " ".join(str(each).split())) for each in found)
     return pd.Series(np.array([*texts, ""], dtype=object)[codes], cells.index, dtype=object)
+
+
+def keys_of(texts: "pd.Series[str]") -> "pd.Series[str]":
+    """Equal for the spellings of one level."""
+    return texts.str.casefold().replace({"true": "1", "false": "0"})
+
+
+def _span(values: Array) -> tuple[float, float] | None:
+    """Wide enough for a skewed laboratory value, and too coarse to be anybody's."""
+    if len(values := values[np.isfinite(values)]) < 10:
+        return None
+    low, high = np.quantile(values, [0.1, 0.9])
+    if len(np.unique(values)) <= MOST_GRADES or low == high:
+        return None
+    ends = low - 10 * (high - low), high + 10 * (high - low)
+    if low >= 0:
+        ends = 0, high * (1000 if low < high / 1000 else max(10, 10 * (high / low - 2)))
+    return float(f"{ends[0]:.1g}"), float(f"{ends[1]:.1g}")

@@ -22,7 +22,7 @@ from .columns import (
     select,
     to_floats,
 )
-from .covariates import MOST_GRADES, Covariate, common_levels, is_category, spelled
+from .covariates import MOST_GRADES, Covariate, common_levels, is_category, keys_of, spelled
 from .errors import InputError, is_in_fold, listing, row_listing, warn
 
 # For some classes, the column with each target's probability of it.
@@ -104,8 +104,8 @@ class Encoding:
         for name in () if is_in_fold() else conditions:
             if _tells_labels(table[find(table, name)], labels, subjects):
                 raise InputError(
-                    f"The covariate {name!r} has values that each belong to one class, and would "
-                    "give the answer away. Leave it out of the covariates."
+                    f"The covariate {name!r} has values or blanks that each belong to one class, "
+                    "and would give the answer away. Leave it out of the covariates."
                 )
         logged = select(chosen, log, "a feature to take logs of")
         return Encoding(subject, tuple(chosen), logged, axes, fitted, stated)
@@ -117,10 +117,17 @@ class Encoding:
         return list(dict.fromkeys([self.subject, *self.features, *self.coords, *others]))
 
     @property
+    def columns_by_name(self) -> tuple[Array, Array]:
+        """How to sort the features, and the covariates' columns, whatever the table's order."""
+        levels = [each.name for each in self.covariates for _ in each.titles]
+        features, covariates = ([fold(name) for name in own] for own in (self.features, levels))
+        return np.argsort(features, kind="stable"), np.argsort(covariates, kind="stable")
+
+    @property
     def measured(self) -> list[str]:
         """A row that is blank in all of these is no target. It may still have its subject's age."""
         columns = [*self.features, *(name for _, name in self.probabilities)]
-        return columns or [each.name for each in self.covariates]
+        return columns + [c.name for c in self.covariates if c.is_of_target or not columns]
 
     def is_empty(self, table: pd.DataFrame) -> Array:
         """(rows,): whether nothing is measured. Where no column is read, that is never so."""
@@ -221,16 +228,16 @@ def _probability_columns(
 
 
 def _tells_labels(cells: Series, labels: Array, subjects: Array) -> bool:
-    """Whether a covariate, such as the pathologist's diagnosis, is the label in other words."""
+    """Whether a covariate is the label in other words, as a grade that only tumours have is."""
     seen = labels >= 0
     cells, labels, subjects = cells[seen], labels[seen], subjects[seen]
-    if not is_category(cells):
-        return _codes_labels(to_floats(cells), labels, nearly=False)
-    levels = pd.factorize(spelled(cells).str.casefold())[0]
+    levels = pd.factorize(keys_of(spelled(cells)).mask(is_unmeasured(cells)))[0] + 1
+    if not is_category(cells) and levels.max() > MOST_GRADES:  # blank, the commonest, or any other
+        levels = np.sign(levels) + (levels == np.bincount(levels)[1:].argmax() + 1)
     # What the levels explain of the labels, counting each class of a subject once.
     levels, labels, _ = np.unique(np.column_stack([levels, labels, subjects]), axis=0).T
     exceptions, by_chance = _exceptions(labels.astype(float), levels)
-    return by_chance >= 5 and exceptions == 0
+    return by_chance >= 5 and exceptions <= FEW_EXCEPTIONS * by_chance
 
 
 def _refuse_coded_labels(

@@ -10,6 +10,7 @@ from scipy.special import gammainc
 
 from .arrays import Array
 from .columns import (
+    Index,
     PerRow,
     Series,
     class_number,
@@ -42,12 +43,9 @@ def read_labels(
     `cross_val_predict` hands over 0, 1, 2, ... for the labels, and leaves `classes` as it is.
     """
     given = per_row(table, labels, "labels")
-    may_be_codes = isinstance(labels, np.ndarray) and labels.dtype.kind == "i"
-    if classes is None or not may_be_codes or not np.isin(labels, range(given.nunique())).all():
+    if classes is None or not _may_be_codes(labels):
         return given, classes
-    codes = given.to_numpy()
-    for name in label_columns(table, "label", codes):
-        originals = pd.Index(table[name].groupby(codes).first())
+    if (originals := original_labels(table, labels)) is not None:
         return given, [class_number(originals, each) for each in classes]
     if set(map(str, classes)) != set(map(str, given.unique())):
         raise InputError(
@@ -56,6 +54,20 @@ def read_labels(
             "X as the column 'label', or pass them as a Series."
         )
     return given, classes
+
+
+def original_labels(table: pd.DataFrame, labels: PerRow) -> "Index | None":
+    """What the codes 0, 1, 2, ... stand for, if the table still has its column of labels."""
+    for name in label_columns(table, "label", np.asarray(labels)) if _may_be_codes(labels) else ():
+        originals: Index = pd.Index(table[name].groupby(np.asarray(labels)).first())
+        return originals
+    return None
+
+
+def _may_be_codes(labels: PerRow) -> bool:
+    if not (isinstance(labels, np.ndarray) and labels.dtype.kind == "i"):
+        return False
+    return bool(np.isin(labels, range(len(np.unique(labels)))).all())
 
 
 def training_rows(
@@ -86,6 +98,8 @@ def training_rows(
         labels = (labels.astype(object) if labels.dtype.kind in "iub" else labels).mask(unlabelled)
     encoding = fit_encoding(_only(table, kept), labels[kept])
     kept[unlabelled] &= ~encoding.is_empty(table[unlabelled])
+    if (kept & unlabelled).any():
+        refuse_totals(table, encoding.subject, kept & unlabelled)
     if (left_out := unlabelled & ~kept).any():
         warn(f"Left out, for want of a label: {row_listing(table.index[left_out])}.")
     rows = _only(table, kept)
@@ -96,6 +110,17 @@ def training_rows(
     return TrainingRows(
         kept, encoding, features if is_first.all() else features[is_first], labels[kept]
     )
+
+
+def refuse_totals(table: pd.DataFrame, subject: str, among: Array | bool = True) -> None:
+    """A total would otherwise pass as a subject of one row."""
+    ids = table[find(table, subject)].astype(str)
+    is_total = ids.str.fullmatch(r"(grand )?(totals?|sum|mean|average):?", case=False, na=False)
+    if (totals := (is_total & ~ids.duplicated(keep=False)).to_numpy() & among).any():
+        raise InputError(
+            f"Row {table.index[totals][0]} ({ids[totals].iloc[0]!r}) looks like a total. "
+            "Remove it; if it is a subject, give it another id."
+        )
 
 
 def first_copies(

@@ -74,8 +74,9 @@ class ConditionalEstimator(Estimator):
         tell_outlying_cells(seen.features, seen.labels, seen.encoding, seen.index)
         design, cohort = composition_by_design(seen), with_lone_classes_moved(cohort)
         avoided = None if self.same_design else design
-        found = fit_copula(cohort, seed, design=avoided, estimator=self.estimator, **options)
         cohort.tell_missing("They are estimated from the target's other columns.")
+        cohort = cohort.for_drawing()
+        found = fit_copula(cohort, seed, design=avoided, estimator=self.estimator, **options)
         weight, loss = found.sources.iloc[0]  # of any given probabilities
         if cohort.encoding.probabilities and weight < 0.05 and loss > entr(seen.class_rates).sum():
             warn(
@@ -145,11 +146,17 @@ class ConditionalEstimator(Estimator):
 
     def _describe_copula(self) -> str:
         used = self.sources_.index[self.sources_["weight"] > 0].str.removesuffix(", in context")
+        component: Any = self.trained_.component
+        copula = getattr(component, "variants", [component])[0]
+        ties = "takes the labels of a subject to be independent given those"
+        if copula.ties.dependence.values:
+            ties = (
+                "ties the labels of a subject by a Gaussian copula, fitted by pairwise likelihood"
+            )
         return (
             "The copula takes each target's probabilities from a pool of "
             f"{', '.join(used.unique()) or 'the class rates alone'}, calibrated on held-out "
-            "subjects, and ties the labels of a subject by a Gaussian copula, which was fitted by "
-            "pairwise likelihood."
+            f"subjects, and {ties}."
         )
 
 

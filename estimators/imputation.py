@@ -43,6 +43,7 @@ def fit_by_imputation(
     """The fit, and the class rates among all targets. With no blank, that is one plain fit."""
     if isinstance(cohort, Cohort):
         return fit_to(cohort, specification), cohort.class_rates
+    cohort = cohort.for_drawing()
     completed, fits, rates = cohort.labelled, [], []
     for step in progress(range(WARM_UP + (IMPUTATIONS - 1) * STEPS_BETWEEN + 1), "Imputing labels"):
         with held_warnings():  # the fits that are kept say the same

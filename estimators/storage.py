@@ -63,7 +63,10 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
             "features": columns.features,
             "log": columns.log,
             "coords": columns.coords,
-            "covariates": [[c.name, c.levels, c.marks_blanks] for c in columns.covariates],
+            "covariates": [
+                [c.name, c.levels, c.marks_blanks, c.is_of_target, c.span]
+                for c in columns.covariates
+            ],
             "probabilities": columns.probabilities,
         },
         "classes": trained.classes.tolist(),
@@ -260,8 +263,8 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
         log=tuple(columns["log"]),
         coords=tuple(columns["coords"]),
         covariates=tuple(
-            Covariate(name, None if levels is None else tuple(levels), marks_blanks)
-            for name, levels, marks_blanks in columns["covariates"]
+            Covariate(name, _tuple(levels), marks_blanks, is_of_target, _tuple(span))
+            for name, levels, marks_blanks, is_of_target, span in columns["covariates"]
         ),
         probabilities=tuple(map(tuple, columns["probabilities"])),
     )
@@ -285,6 +288,10 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
         lone_classes=tuple(settings["lone_classes"]),
         sets_far_apart=settings["sets_far_apart"],
     )
+
+
+def _tuple(items: list[Any] | None) -> tuple[Any, ...] | None:
+    return None if items is None else tuple(items)
 
 
 def _from_format_2(settings: Settings) -> Settings:

@@ -158,7 +158,7 @@ class Assessment:
             against = {name: [*against.get(name, ()), name + IGNORING] for name in models}
             facts["Revealed"] = (
                 f"the labels of {given.sum()} held-out targets, chosen at random; the other "
-                f"{scored.sum()} are scored, and the baselines ignore those labels"
+                f"{scored.sum()} are scored, and any baselines ignore those labels"
             )
         truth = truth.only(scored)
         return replace(

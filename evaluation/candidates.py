@@ -216,7 +216,9 @@ def labelled_rows(
     spent = {labels.name, None if given is None else given.name}
     spent |= {*label_columns(X, "label", pd.factorize(labels)[0])}
     X = X.loc[:, ~X.columns.isin(spent - {find(X, subject)})]
-    kept, _, _, labels = training_rows(X, labels, classes, fit_encoding)
+    kept, encoding, _, labels = training_rows(X, labels, classes, fit_encoding)
+    # Or a fold without the one stage 3a would take the others for numbers.
+    X = X.astype({find(X, c.name): "category" for c in encoding.covariates if c.levels is not None})
     return X[kept], labels, None if given is None else given[kept]
 
 

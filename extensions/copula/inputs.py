@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 from scipy.special import boxcox1p
 
 from ...data.arrays import Array, batches_by_size, chunks
 from ...data.cohort import Targets
+from ...data.covariates import FEWEST_SUBJECTS
+from ...data.encoding import Encoding
 from ..students import marginal_whitener, missing_patterns
 
 WINSORISED = 0.01  # at each end of a column, so that a slip of the hand cannot set its scale
@@ -37,11 +38,12 @@ class Transform:
     @staticmethod
     def fit(targets: Targets, rows: Array) -> "Transform":
         """`rows` are in an order that does not depend on the table's."""
-        values = columns_of(targets, rows[:: -(-len(rows) // MOST_ROWS)])
+        rows = rows[:: -(-len(rows) // MOST_ROWS)]
+        values, subjects = targets.columns_by_name(rows), targets.subjects[rows]
         m = values.shape[1]
-        parts = np.reshape([_of_column(own[~np.isnan(own)]) for own in values.T], (m, 5))
+        parts = np.reshape([_of_column(own, subjects) for own in values.T], (m, 5))
         centre, unit, power, mean, spread = parts.T
-        found = Transform(centre, unit, power, mean, spread, np.eye(m), _varying(targets))
+        found = Transform(centre, unit, power, mean, spread, np.eye(m), _varying(targets.encoding))
         z = np.nan_to_num(found._standardised(values))
         prior = m + 1.0  # rows, in favour of unrelated columns
         return replace(found, covariance=(z.T @ z + prior * np.eye(m)) / (len(z) + prior))
@@ -64,11 +66,6 @@ class Transform:
     def _standardised(self, values: Array) -> Array:
         z = _yeo_johnson((values - self.centre) / self.unit, self.power)
         return np.asarray(((z - self.mean) / self.spread).clip(-LARGEST, LARGEST))
-
-
-def columns_of(targets: Targets, rows: Array) -> Array:
-    """The features, then the covariates."""
-    return np.hstack([targets.features[rows], targets.covariates[rows]])
 
 
 def on_grid(values: Array) -> Array:
@@ -103,21 +100,22 @@ def _nearby(features: Array, coords: Array, trusted: Array) -> Array:
     return np.where(total > 0, weights @ features / np.where(total > 0, total, 1), features)
 
 
-def _varying(targets: Targets) -> Array:
-    covariates = pd.DataFrame(targets.covariates).groupby(targets.subjects)
-    differs = (covariates.max() > covariates.min()).to_numpy(bool)
-    # Not for a birthday between two visits.
-    several = (np.bincount(targets.subjects) > 1).sum()
-    return np.flatnonzero(np.r_[[True] * targets.n_features, differs.sum(0) > 0.02 * several + 1])
+def _varying(encoding: Encoding) -> Array:
+    of_target = np.array([c.is_of_target for c in encoding.covariates for _ in c.titles], bool)
+    features, covariates = encoding.columns_by_name
+    return np.flatnonzero(np.r_[np.ones(len(features), bool), of_target[covariates]])
 
 
-def _of_column(values: Array) -> tuple[float, ...]:
+def _of_column(values: Array, subjects: Array) -> tuple[float, ...]:
     """The fields of a `Transform`. They are averages, as a quantile would be a subject's value."""
     from sklearn.preprocessing import PowerTransformer
 
+    values, subjects = values[~np.isnan(values)], subjects[~np.isnan(values)]
+    distinct, counts = np.unique_counts(values)
+    unusual = values != distinct[counts.argmax()] if len(values) else np.zeros(0, bool)
+    if len(np.unique(subjects[unusual])) < FEWEST_SUBJECTS:
+        return 0.0, np.inf, 1.0, 0.0, 1.0  # its spread would be a subject's value, so it gets none
     values = np.sort(values)
-    if len(distinct := np.unique(values)) < 2:
-        return 0.0, np.inf, 1.0, 0.0, 1.0
     if len(distinct) == 2:  # as a rare level's sd would make it count for more than a common one's
         return values.mean(), np.ptp(values) / 2, 1.0, 0.0, 1.0
     cut = min(int(np.ceil(WINSORISED * len(values))), (len(values) - 1) // 4)

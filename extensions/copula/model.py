@@ -10,14 +10,15 @@ from scipy.special import log_softmax
 
 from ...data.arrays import Array, Batch
 from ...data.cohort import PartialCohort, inner_fold_numbers, sampled_subjects
-from ...data.errors import InputError, progress
+from ...data.errors import InputError, progress, warn
 from ...inference.configurations import Configurations, Query
 from ...models.kernels import Independent, Kernel
 from ..composition import Design
 from .dependence import Family, Pairs, links_to_try, profile, score_unit, usable_kernel
 from .inputs import Transform
 from .learners import LEARNERS
-from .scores import Inputs, Learned, OwnEstimator, Scores, Source, Stated
+from .own_estimator import OwnEstimator
+from .scores import Inputs, Learned, Scores, Source, Stated
 from .ties import Ties
 
 FOLDS = 4
@@ -25,6 +26,7 @@ FOLDS = 4
 MOST_HELD_OUT = 12_000
 MOST_LEARNED = 60_000
 FEWEST_IN_CONTEXT = 3  # subjects with several targets
+SELECTED_FROM = 0.1  # this share of blank labels in subjects that have some
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,12 @@ def fit_copula(
     rows = rows[(folds[rows] >= 0) & (cohort.labels[rows] >= 0)]
     kernel = Independent() if design and design.is_unmixed else kernel
     pairs = Pairs.of(cohort, rows, x, kernel, seed)
+    if kernel.correlates and not len(pairs.weights) and cohort.n_subjects < len(cohort.labels):
+        warn(
+            "No subject has two labelled targets, so the data say nothing about how labels go "
+            "together, and the copula ties none: a known label will not move the others.",
+            in_folds=False,
+        )
     family = Family.of(cohort, pairs, kernel, negative=design is None)
     links = links_to_try(p[rows], cohort.labels[rows])
     found = [family.estimate(pairs, link, p, cohort.labels) for link in links]
@@ -106,13 +114,8 @@ def fit_copula(
 
 
 def _inputs(cohort: PartialCohort) -> tuple[Transform, Inputs]:
-    """In an order that depends on neither the table's, nor its ids, nor its units."""
-    values = np.hstack([cohort.features, cohort.covariates, cohort.probabilities])
-    ranks = pd.DataFrame(values).rank().assign(label=cohort.labels)
-    keys = pd.util.hash_pandas_object(ranks, index=False).to_numpy()
-    of_subject = np.zeros(cohort.n_subjects, np.uint64)
-    np.add.at(of_subject, cohort.subjects, keys)
-    order = np.lexsort((keys, cohort.subjects, of_subject[cohort.subjects]))
+    """In the canonical order, on which the learners' random choices depend."""
+    order = cohort.canonical_order()
     transform = Transform.fit(cohort, order)
     inputs = Inputs.of(transform, cohort, cohort.by_size, None)
     return transform, inputs.take(np.argsort(inputs.rows)[order])
@@ -155,8 +158,11 @@ def _fit_scores(
         if len(others.rows):
             ratios[:, folds == fold] = [source.log_ratios(others, rates) for source in fitted]
 
+    has_labels = np.isin(cohort.subjects, cohort.subjects[cohort.labels >= 0])
+    is_selected = bool((cohort.labels[has_labels] < 0).mean() >= SELECTED_FROM)
+
     def pooled(rows: Array) -> Scores:
-        return Scores.pooled(fitted, rates, ratios[:, rows], labels[rows])
+        return Scores.pooled(fitted, rates, ratios[:, rows], labels[rows], is_selected=is_selected)
 
     scores = pooled(scored := seen & (folds >= 0))
     p = scores.of_ratios(ratios, inputs.is_alone)

@@ -5,10 +5,9 @@ user's columns of probabilities. The pool is softmax(sum of weight x log probabi
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
@@ -16,7 +15,7 @@ from ...data.arrays import Array, Batch
 from ...data.cohort import PartialCohort, Targets
 from ...data.columns import class_number
 from ...data.errors import InputError, listing
-from .inputs import Transform, columns_of, context
+from .inputs import Transform, context
 from .learners import LEARNERS, Learner
 
 SMALLEST_PROBABILITY = 1e-6
@@ -44,7 +43,7 @@ class Inputs:
     ) -> "Inputs":
         """For the rows of the batches, end to end. `far` targets give the others no context."""
         rows = np.concatenate([batch.rows.ravel() for batch in batches])
-        own, parts, alone, start = transform(columns_of(targets, rows)), [], [], 0
+        own, parts, alone, start = transform(targets.columns_by_name(rows)), [], [], 0
         for _, places in batches:
             trusted = np.asarray(~targets.missing[places].all(-1) | (targets.n_features == 0))
             trusted &= True if far is None else ~far[places]
@@ -100,62 +99,6 @@ class Learned:
 
 
 @dataclass(frozen=True)
-class OwnEstimator:
-    """It gets a DataFrame in the table's units, with means for blanks unless it takes NaN."""
-
-    estimator: Any
-    means: Array | None = None
-
-    in_context = False
-
-    @staticmethod
-    def of(estimator: Any, cohort: PartialCohort) -> "OwnEstimator":
-        from sklearn.base import is_classifier
-
-        has_tags = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
-        if not (has_tags and is_classifier(estimator)):
-            raise InputError(
-                "estimator must be a classifier of scikit-learn's kind, such as "
-                f"RandomForestClassifier(), not {estimator!r}."
-            )
-        if not (cohort.n_features or cohort.covariates.shape[1]):
-            raise InputError("The estimator has no column to learn from. Name some (features=).")
-        return OwnEstimator(estimator)
-
-    @property
-    def title(self) -> str:
-        return type(self.estimator).__name__
-
-    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "OwnEstimator":
-        from sklearn.base import clone
-        from sklearn.utils import get_tags
-
-        model, values = clone(self.estimator), columns_of(inputs.targets, inputs.rows)
-        unseeded = (k for k, v in model.get_params().items() if v is None)
-        model.set_params(**{k: seed % 2**32 for k in unseeded if k.endswith("random_state")})
-        means = np.nansum(values, 0) / (~np.isnan(values)).sum(0).clip(1)
-        found = OwnEstimator(model, None if get_tags(model).input_tags.allow_nan else means)
-        model.fit(found._table(inputs), labels)
-        return found
-
-    def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
-        model, table = self.estimator, self._table(inputs)
-        if hasattr(model, "predict_proba"):
-            return np.asarray(np.log(model.predict_proba(table) / rates + FLOOR))
-        if not hasattr(model, "decision_function"):
-            return np.asarray(np.eye(len(rates))[model.predict(table)])
-        margins = model.decision_function(table)
-        return np.asarray(margins if margins.ndim == 2 else np.outer(margins, [-1, 1]))
-
-    def _table(self, inputs: Inputs) -> pd.DataFrame:
-        encoding, values = inputs.targets.encoding, columns_of(inputs.targets, inputs.rows)
-        if self.means is not None:
-            values = np.where(np.isnan(values), self.means, values)
-        levels = (title for each in encoding.covariates for title in each.titles)
-        return pd.DataFrame(values, columns=[*encoding.features, *levels])
-
-
-@dataclass(frozen=True)
 class Stated:
     """The user's columns. Classes with none, and blanks, share the rest by their rates."""
 
@@ -168,7 +111,13 @@ class Stated:
 
     @staticmethod
     def of(cohort: PartialCohort) -> "Stated":
-        classes = [class_number(cohort.classes, c) for c, _ in cohort.encoding.probabilities]
+        try:
+            classes = [class_number(cohort.classes, c) for c, _ in cohort.encoding.probabilities]
+        except InputError as error:
+            raise InputError(
+                f"The probabilities are given for a class that is not among the labels. {error} "
+                "Under cross_val_predict, which recodes them, keep them in X as the column 'label'."
+            ) from None
         if len(set(classes)) < len(classes):
             raise InputError(f"Give one column for each of {listing(cohort.classes)} at most.")
         return Stated(np.array(classes))
@@ -237,14 +186,30 @@ class Scores:
     alone: Pool
 
     @staticmethod
-    def pooled(sources: tuple[Source, ...], rates: Array, ratios: Array, labels: Array) -> "Scores":
-        """With the weights that serve these held-out `ratios` best."""
-        together = alone = Pool.fit(ratios, labels, rates)
-        if not (own := np.array([not source.in_context for source in sources])).all():
-            found, weights = Pool.fit(ratios[own], labels, rates), np.zeros(len(sources))
-            weights[own] = found.weights
-            alone = Pool(weights, found.intercepts)
-        return Scores(sources, rates, together, alone)
+    def pooled(
+        sources: tuple[Source, ...],
+        rates: Array,
+        ratios: Array,
+        labels: Array,
+        *,
+        is_selected: bool,
+    ) -> "Scores":
+        """With the weights that serve these held-out `ratios` best.
+
+        If targets were selected for a label, it may be for looking worse than their neighbours. A
+        learner that cannot see those is then biased in a way that no labelled target shows.
+        """
+
+        def among(chosen: list[bool]) -> Pool:
+            found, weights = Pool.fit(ratios[chosen], labels, rates), np.zeros(len(sources))
+            weights[chosen] = found.weights
+            return Pool(weights, found.intercepts)
+
+        alone = among([not source.in_context for source in sources])
+        if not any(source.in_context for source in sources):
+            return Scores(sources, rates, alone, alone)
+        is_biased = [is_selected and isinstance(s, Learned) and not s.in_context for s in sources]
+        return Scores(sources, rates, among([not each for each in is_biased]), alone)
 
     def __call__(self, inputs: Inputs) -> Array:
         ratios = np.array([source.log_ratios(inputs, self.rates) for source in self.sources])

@@ -10,9 +10,8 @@ import numpy as np
 from numba import njit
 
 from ...data.arrays import Array, log_sum_exp
+from ...data.covariates import FEWEST_SUBJECTS
 from .inputs import STEP
-
-FEWEST_SUBJECTS = 3  # in a leaf
 
 
 class Nodes(NamedTuple):

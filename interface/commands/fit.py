@@ -42,8 +42,9 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     is_stack, is_stated = options.lineup(given)
     if is_stack and is_stated:
         raise InputError(
-            f"{options.typed_for_the_stack(given)[0]} is for the stack, which chooses its "
-            f"models by itself. Leave out {', '.join(options.typed_for_one_model())}."
+            f"{options.typed_for_the_stack(given)[0]} is for the stack or its copula, which "
+            "take no option of the paper's model. "
+            f"Leave out {', '.join(options.typed_for_one_model())}."
         )
     if is_stack and given["log_likelihood"]:
         raise InputError("A stack has no one log likelihood. State a model: --kernel compound.")

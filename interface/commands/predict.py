@@ -12,8 +12,6 @@ from .. import options
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.data.encoding import Encoding
-
 
 @click.command()
 @click.argument("model", type=options.FILE)
@@ -48,6 +46,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     from cotarget import answers
     from cotarget.data.files.reading import read_rows
     from cotarget.data.files.writing import write_table
+    from cotarget.data.rows import refuse_totals
     from cotarget.estimators.loading import load
     from cotarget.inference.decisions import Loss
 
@@ -70,7 +69,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         sheet=given["sheet"],
     )
     with options.naming(table):
-        _refuse_totals(rows, columns)
+        refuse_totals(rows, columns.subject)
         joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
     _tell_blank_priors(rows[joint.is_target], prior)
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
@@ -85,19 +84,6 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     for result, path in zip(tables, outputs, strict=True):
         if result is not None:
             write_table(result, path)
-
-
-def _refuse_totals(rows: "pd.DataFrame", columns: "Encoding") -> None:
-    """A total would otherwise pass as a subject of one row."""
-    from cotarget.data.columns import find
-
-    ids = rows[find(rows, columns.subject)]
-    is_total = ids.str.fullmatch(r"(grand )?(totals?|sum|mean|average):?", case=False, na=False)
-    if (totals := (is_total & ~ids.duplicated(keep=False)).to_numpy()).any():
-        raise InputError(
-            f"Row {rows.index[totals][0]} ({ids[totals].iloc[0]!r}) looks like a total. "
-            "Remove it; if it is a subject, give it another id."
-        )
 
 
 def _tell_blank_priors(rows: "pd.DataFrame", prior: Any) -> None:

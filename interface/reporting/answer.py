@@ -43,7 +43,8 @@ def summary(inputs: ReportInputs) -> list[Text]:
         basis += f" With only {units} {unit} they are rough, and tend to be too narrow."
     if len(result.models) > 1:
         basis += f" The answer is about {name}, the first joint model named, whatever its rank."
-    if INDEPENDENT not in result.baselines:
+    alone = INDEPENDENT if inputs.cohort.n_features else "logistic"  # BDA needs features
+    if alone not in result.baselines:
         said = "Unknown: independent classification could not be fitted to set against."
         return [Text(said, "unclear"), Text(basis)]
     if inputs.cohort.n_subjects == len(inputs.cohort.index):
@@ -53,23 +54,19 @@ def summary(inputs: ReportInputs) -> list[Text]:
         said = f"No difference: the model {name} predicts as independent classification does."
         return [Text(said, "unclear"), Text(basis)]
     gaps = result.differences.xs((name, EQUAL_COSTS), level=("model", "rule")).reset_index()
-    gaps = gaps[
-        gaps["score"].isin(JUDGED) & gaps["baseline"].isin([INDEPENDENT, *result.against[name]])
-    ]
-    against = gaps[gaps["baseline"] == INDEPENDENT].set_index("score")
-    winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != INDEPENDENT), "baseline"]
+    gaps = gaps[gaps["score"].isin(JUDGED) & gaps["baseline"].isin([alone, *result.against[name]])]
+    against = gaps[gaps["baseline"] == alone].set_index("score")
+    winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != alone), "baseline"]
     outcomes, numbers = (
         {str(k): v for k, v in against["outcome"].items()},
-        _numbers(result.scores, name, against),
+        _numbers(result.scores, name, alone, against),
     )
     if inputs.differs_only_by_being_joint(name):
         return [verdict(outcomes, list(winners.unique())), Text(numbers), Text(basis)]
     beaten = gaps.loc[gaps["outcome"] == "better", "baseline"]
-    level = [
-        each for each in gaps["baseline"].unique() if each not in {*beaten, *winners, INDEPENDENT}
-    ]
+    level = [each for each in gaps["baseline"].unique() if each not in {*beaten, *winners, alone}]
     numbers += (
-        f" This model differs from {INDEPENDENT} in more than being joint, and part of any gain "
+        f" This model differs from {alone} in more than being joint, and part of any gain "
         "can come from covariates, other learners, shrinkage, heavy tails or calibration."
     )
     headline = verdict(outcomes, list(winners.unique()), f"the model {name!r}", level)
@@ -105,16 +102,16 @@ def verdict(
     return Text(said, "better" if better and not (worse or winners or level) else kind)
 
 
-def _numbers(scores: pd.DataFrame, name: str, against: pd.DataFrame) -> str:
+def _numbers(scores: pd.DataFrame, name: str, alone: str, against: pd.DataFrame) -> str:
     errors, losses = scores["error_rate"], scores["log_loss"]
     ends = against[["estimate", "lower", "upper"]].T
     points = "{:+z.1f} percentage points (95% interval {:+z.1f} to {:+z.1f})"
     gap = "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*ends["log_loss"])
     return (
         f"The joint model ({name}) misclassifies {errors[name]:.1%} of targets, against "
-        f"{errors[INDEPENDENT]:.1%} when each is classified on its own ({INDEPENDENT}): a "
+        f"{errors[alone]:.1%} when each is classified on its own ({alone}): a "
         f"difference of {points.format(*100 * ends['error_rate'])}. Its log loss, which punishes "
-        f"sure mistakes, is {losses[name]:.3f} against {losses[INDEPENDENT]:.3f}: a difference of "
+        f"sure mistakes, is {losses[name]:.3f} against {losses[alone]:.3f}: a difference of "
         f"{gap}."
     )
 

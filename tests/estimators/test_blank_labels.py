@@ -54,6 +54,38 @@ def test_verifying_by_suspicion_biases_neither_the_risk_nor_the_rates(name, tmp_
     assert_allclose(ct.load(tmp_path / "model.nc").predict_proba(new), found, atol=1e-4)
 
 
+def test_one_biopsy_a_subject_is_said_to_teach_no_ties():
+    table, new = (tied(600, 3, seed, shared=0.5).drop(columns=["p", "x"]) for seed in (0, 1))
+    is_worst = table["f1"] == table.groupby("subject")["f1"].transform("max")
+    with pytest.warns(ct.CotargetWarning, match="No subject has two labelled targets"):
+        model = clone(MODELS["copula"]).fit(table, table["label"].where(is_worst))
+    assert "independent given" in model.describe()
+    assert (
+        model.sources_.filter(like="context", axis=0)["weight"].sum()
+        == model.sources_["weight"].sum()
+    )
+    assert model.predict_proba(new)[:, 1].mean() == pytest.approx(
+        (new["label"] == "b").mean(), abs=0.04
+    )
+
+
+@pytest.mark.parametrize("name", ["stack", "paper"])
+def test_the_order_of_the_rows_does_not_change_the_labels_that_are_drawn(name):
+    table = by_suspicion(cohort(40))
+    first, second = (clone(MODELS[name]).fit(t, "label") for t in (table, table[::-1]))
+    assert_allclose(first.predict_proba(table), second.predict_proba(table), atol=1e-6)
+
+
+def test_a_total_is_no_unlabelled_subject_and_pandas_labels_match_whole_numbers(run):
+    table = by_suspicion(cohort(30)).replace({"label": {"a": 0.0, "b": 1.0}})
+    table.to_csv("table.csv", index=False)
+    run("fit", "table.csv", "--copula", "--out", "m.nc")
+    run("predict", "m.nc", "table.csv", "--positive", 1, "--alpha", 0.8)
+    table.loc[len(table)] = table.iloc[0].to_dict() | {"subject": "Total", "label": np.nan}
+    with pytest.raises(ct.InputError, match="looks like a total"):
+        MODELS["copula"].partial_cohort(table, "label")
+
+
 def test_the_papers_posterior_widens_with_the_blanks_and_has_no_log_likelihood():
     whole = cohort(120)
     full, partial = fit(whole), fit(by_suspicion(whole))

@@ -131,6 +131,7 @@ def test_one_column_among_three_classes_and_the_stack_takes_it_too():
         ({"probabilities": {"b": "p"}}, {"p": 1.0 * (TRAIN["label"] == "b")}, "codes the label"),
         ({"estimator": LinearRegression()}, {}, "must be a classifier"),
         ({"estimator": LogisticRegression}, {}, "must be a classifier"),
+        ({"estimator": KNeighborsClassifier(5000)}, {}, "KNeighborsClassifier failed on .*n_neigh"),
         ({"kernel": "compound(rho=0.5)"}, {}, "cannot state rho"),
         ({"kernel": "matern", "coords": []}, {}, "needs coordinates"),
     ],
@@ -138,6 +139,18 @@ def test_one_column_among_three_classes_and_the_stack_takes_it_too():
 def test_what_is_refused(options, change, message):
     with pytest.raises(ct.InputError, match=message):
         copula(TRAIN.assign(**change), **options)
+
+
+def test_a_column_keeps_its_class_where_scikit_learn_recodes_the_labels():
+    from sklearn.model_selection import GroupKFold, cross_val_predict
+
+    table = TRAIN.assign(label=1 + (TRAIN["label"] == "a"))
+    model, folds = (
+        ct.CopulaClassifier(probabilities={1: "p"}),
+        {"cv": GroupKFold(2), "groups": table["subject"]},
+    )
+    found = cross_val_predict(model, table, table["label"], method="predict_proba", **folds)
+    assert np.abs(found[:, 0] - table["p"]).mean() < 0.05
 
 
 def test_a_column_for_the_wrong_class_is_told():
@@ -148,7 +161,7 @@ def test_a_column_for_the_wrong_class_is_told():
 @pytest.mark.parametrize(
     "estimator",
     [
-        LogisticRegression(),
+        LogisticRegression(class_weight={"a": 1, "b": 3}),
         LinearSVC(),
         HistGradientBoostingClassifier(max_iter=20, max_depth=2),
         OutputCodeClassifier(LogisticRegression(), code_size=4),
@@ -231,5 +244,5 @@ def test_the_commands(run):
     TRAIN.head(400)[["subject", "label", "p"]].to_csv("table.csv", index=False)
     assert "\ncopula " in run("cv", *given, "--folds", 2).stdout
     assert "\nauto " in run("cv", "table.csv", *given[2:], "--folds", 2).stdout
-    run("report", *given, "--folds", 2, "--out", "page.html")
+    assert "(logistic)" in run("report", *given, "--folds", 2, "--out", "page.html").stdout
     assert "like tumor=p_network" in run("cv", *given[:3], "p", status=2).stderr

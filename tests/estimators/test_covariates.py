@@ -76,6 +76,42 @@ def test_a_rare_level_is_named_in_training_and_never_saved(tmp_path):
     assert (ct.load(tmp_path / "model.nc").predict_proba(NEW) == model.predict_proba(NEW)).all()
 
 
+def test_a_value_of_one_or_two_subjects_is_not_saved():
+    dose = 37.25 * (TRAIN["subject"] == 7)
+    psa = TRAIN["subject"].map({1: 4.37, 2: 112.6})
+    model = ct.CopulaClassifier(covariates=["age", "dose", "psa"])
+    transform = model.fit(TRAIN.assign(dose=dose, psa=psa), "label").trained_.component.transform
+    assert not transform.centre[2:].any()
+    assert np.isinf(transform.unit[2:]).all()
+
+
+def test_a_code_for_missing_and_a_wrong_unit_are_named(model):
+    for age in (-1, 365 * 60):
+        with pytest.warns(ct.CotargetWarning, match=rf"'age' is outlying in row 4 \({age}\)"):
+            model.predict(NEW.assign(age=NEW["age"].mask(NEW.index == 4, age)))
+
+
+def test_a_row_is_a_target_if_it_has_a_covariate_of_its_own(model):
+    rows = NEW.head(3).assign(size=[1.0, np.nan, np.nan], lobe=["upper", "lower", None])
+    with pytest.warns(ct.CotargetWarning, match="Left blank.*row 2|values are missing"):
+        assert model.predict_joint(rows).is_target.tolist() == [True, True, False]
+
+
+def test_the_order_of_the_columns_changes_nothing(model):
+    assert (
+        stack(TRAIN, covariates=NAMES[::-1]).predict_proba(NEW) == model.predict_proba(NEW)
+    ).all()
+
+
+def test_a_category_stays_one_in_a_fold_that_has_only_its_numbers():
+    table = TRAIN.head(150).assign(stage=["3a", *["1", "2"] * 74, "1"])
+    with pytest.warns(ct.CotargetWarning, match="'3a'"):
+        result = ct.cross_validate(
+            ct.CopulaClassifier(covariates=["age", "stage"]), table, "label", 2
+        )
+    assert np.isfinite(result.probabilities).all(axis=None)
+
+
 def test_common_blanks_are_learned_from():
     train, new = (t.assign(sex=t["sex"].mask(t["sex"] == "M")) for t in (TRAIN, NEW))
     found = ct.CopulaClassifier(covariates=NAMES, random_state=0).fit(train, "label")
@@ -93,6 +129,10 @@ def test_covariates_alone_will_do():
     [
         (TRAIN["label"].map({"tumor": 1, "normal": 0}), "give the answer away"),
         (TRAIN["label"] + " " + TRAIN["lobe"], "give the answer away"),
+        ((TRAIN["age"] / 7).where(TRAIN["label"] == "tumor"), "give the answer away"),
+        ((TRAIN["age"] // 10) * (TRAIN["label"] == "tumor"), "give the answer away"),
+        (TRAIN["label"].mask(TRAIN.index < 3, "normal"), "give the answer away"),
+        (TRAIN["age"].where(TRAIN.index % 3 == 0), "only each subject's first row"),
         ("P" + TRAIN["subject"].astype(str), "0 levels that 3 subjects share"),
         (TRAIN["age"].astype(object).mask(TRAIN.index == 7, "old"), "row 7, holds 'old'"),
         (pd.Timestamp("2020-01-01") + pd.to_timedelta(TRAIN["age"], "D"), "holds dates"),
