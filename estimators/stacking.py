@@ -27,12 +27,17 @@ EFFORT = 0.002  # for a sampled subject: its Monte Carlo error averages out over
 ENOUGH_TO_DROP = 300
 BEHIND = 1.15
 
+# Pseudo-targets. The copula has none where a design leaves it without context.
+FOR_THE_PAPER = 10.0
+FOR_THE_COPULA = 6.0
+
 
 @dataclass(eq=False)
 class Entry:
     """The record of a variant, or with None of the copula, on the held-out targets so far."""
 
     variant: Variant | None
+    favour: float = 0.0
     folds: list[HeldOut] = field(default_factory=list)
     weight: float = 0.0
     remark: str = ""  # why it is not tried further
@@ -64,13 +69,15 @@ def fit_stack(
     The variants learn from the `completed` cohort, and are judged on the true labels alone.
     """
     whole = Fitter(completed, any_composition=any_composition)
-    trial, entries = _Trial(cohort, whole, found, seed), [Entry(None)]
+    trial = _Trial(cohort, whole, found, seed)
+    entries = [Entry(None, 0.0 if any_composition else FOR_THE_COPULA)]
     with held_warnings():
         trial.run(entries[0], entries[0])
         for specifications in (FIRST, LATER):
             tried = [entry.variant for entry in entries]
             untried = [each for each in variants_for(whole, specifications) if each not in tried]
-            for entry in progress(list(map(Entry, untried)), "Weighing the variants"):
+            for variant in progress(untried, "Weighing the variants"):
+                entry = Entry(variant, FOR_THE_PAPER * (variant.specification == PAPER))
                 trial.run(entry, entries[0])
                 entries.append(entry)
             if len(_weigh(entries, trial.subjects)) == 1:
@@ -168,7 +175,7 @@ def _weigh(entries: list[Entry], subjects: Array) -> list[Entry]:
     """Set all weights; return the entries that have any."""
     running = [entry for entry in entries if not entry.remark]
     held_out = HeldOut(*map(np.array, zip(*(entry.held_out for entry in running), strict=True)))
-    weights = pruned_weights(held_out, np.array([e.variant == Variant(PAPER) for e in running]))
+    weights = pruned_weights(held_out, np.array([entry.favour for entry in running]))
     can_tell = held_out.alone.shape[1] >= ENOUGH_TO_DROP
     is_ahead = BEHIND * min(entry.log_loss for entry in running) < running[0].log_loss
     if can_tell and not (is_ahead or improves_on_first(held_out, weights, subjects)):

@@ -10,10 +10,9 @@ from ...data.arrays import Array
 
 LEAST_WEIGHT = 0.02
 
-# The weights of a small table are noisy, so each variant starts with some pseudo-targets in its
-# favour. The paper's model has more, and loses them as its total log loss falls behind the best.
+# The weights of a small table are noisy, so each member starts with some pseudo-targets. It loses
+# any more in its `favour` as its total log loss falls behind the best.
 PSEUDO_TARGETS = 0.1
-FOR_THE_PAPER = 10.0
 FADING_OVER = 4.0
 
 # Standard errors by which the variants must improve on the copula alone.
@@ -44,10 +43,9 @@ class HeldOut(NamedTuple):
         return float(signs @ np.log(mixed)), terms @ (signs / mixed)
 
 
-def mixture_weights(held_out: HeldOut, is_the_papers: Array) -> Array:
+def mixture_weights(held_out: HeldOut, favour: Array) -> Array:
     totals = np.log(held_out.alone).sum(1)
-    favour = FOR_THE_PAPER * np.exp((totals - totals.max()) / FADING_OVER) * is_the_papers
-    pseudo_targets = PSEUDO_TARGETS + favour
+    pseudo_targets = PSEUDO_TARGETS + favour * np.exp((totals - totals.max()) / FADING_OVER)
 
     def objective(logs: Array) -> tuple[float, Array]:
         weights = softmax(logs)
@@ -61,13 +59,13 @@ def mixture_weights(held_out: HeldOut, is_the_papers: Array) -> Array:
     )
 
 
-def pruned_weights(held_out: HeldOut, is_the_papers: Array) -> Array:
+def pruned_weights(held_out: HeldOut, favour: Array) -> Array:
     """With zeros for the smallest. The first stays: never sampled, it never gives a flat 0."""
-    kept = np.arange(len(is_the_papers))
+    kept = np.arange(len(favour))
     while True:
-        weights = mixture_weights(held_out.take(kept), is_the_papers[kept])
+        weights = mixture_weights(held_out.take(kept), favour[kept])
         if weights[1:].min(initial=1) >= LEAST_WEIGHT:
-            return np.bincount(kept, weights, len(is_the_papers))
+            return np.bincount(kept, weights, len(favour))
         kept = np.delete(kept, 1 + weights[1:].argmin())
 
 

@@ -43,10 +43,10 @@ def alone(*probabilities):
     return HeldOut(np.array(probabilities), *np.empty((2, len(probabilities), 0)))
 
 
-def test_the_papers_model_is_favoured_only_while_it_keeps_up():
-    own, is_the_papers = np.random.default_rng(0).uniform(0.3, 0.9, 100), np.array([False, True])
-    assert mixture_weights(alone(own, own), is_the_papers)[1] > 0.9
-    assert mixture_weights(alone(own, 0.7 * own), is_the_papers)[1] < 0.02
+def test_a_member_is_favoured_only_while_it_keeps_up():
+    own, favour = np.random.default_rng(0).uniform(0.3, 0.9, 100), np.array([0, 10.0])
+    assert mixture_weights(alone(own, own), favour)[1] > 0.9
+    assert mixture_weights(alone(own, 0.7 * own), favour)[1] < 0.02
 
 
 def test_the_weights_minimise_the_loss_alone_and_with_known_labels():
@@ -56,7 +56,7 @@ def test_the_weights_minimise_the_loss_alone_and_with_known_labels():
     after = grid * evidence[0] / (grid * evidence[0] + (1 - grid) * evidence[1])
     losses = -np.log(grid * own[0] + (1 - grid) * own[1]).sum(1)
     losses -= np.log(after * informed[0] + (1 - after) * informed[1]).sum(1)
-    found = mixture_weights(HeldOut(own, informed, np.log(evidence)), np.zeros(2, bool))
+    found = mixture_weights(HeldOut(own, informed, np.log(evidence)), np.zeros(2))
     assert found[0] == pytest.approx(grid[losses.argmin(), 0], abs=0.003)
 
 
