@@ -1,6 +1,5 @@
 """What a fitted model has learned of the correlation between targets."""
 
-from dataclasses import asdict
 from itertools import product
 
 import numpy as np
@@ -121,7 +120,7 @@ def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow)
                 "Give the table too, as in correlation(model, X, y)."
             )
         return model.record_.fit.cohort
-    options = asdict(used)
+    options = {name: getattr(used, name) for name in ("subject", "features", "log")}
     options["coords"] = used.coords or model.coords
     cohort = Cohort.from_table(X, y, classes=model.classes, **options)
     if not cohort.encoding.coords:

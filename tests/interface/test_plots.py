@@ -242,6 +242,11 @@ def test_given_axes_are_used_and_no_two_classes_look_alike(result):
     assert len({Look.of(c)[:2] for c in range(100)}) == 100
 
 
+def test_the_correlogram_reads_the_table_for_a_model_without_coordinates():
+    ax = plots.correlation(model := fit(TABLE), TABLE, "label", ax=Figure())
+    assert_allclose(ax.lines[0].get_ydata(), model.summary_.loc["rho", "mean"], atol=0.03)
+
+
 @pytest.mark.parametrize(
     ("draw", "message"),
     [
