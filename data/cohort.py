@@ -366,12 +366,12 @@ def _check_feature_count(encoding: Encoding) -> None:
 
 def inner_folds(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Cohort]]:
     """Training and held-out subjects, for choices that are made inside a fit."""
-    for fold in inner_subjects(cohort, count):
-        yield cohort.without_subjects(fold), cohort.take_subjects(fold)
+    for training, fold in _inner_splits(cohort, count):
+        yield training, cohort.take_subjects(fold)
 
 
-def inner_subjects(cohort: Cohort, count: int) -> Iterator[Array]:
-    """The subjects that each of the `inner_folds` holds out.
+def _inner_splits(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Array]]:
+    """The training cohort of each of the `inner_folds`, and the subjects that it holds out.
 
     Subjects are dealt by their class counts, whatever their ids, order or units. One is never held
     out if its fold would take a class's last target or its last values of a feature, and a fold is
@@ -390,14 +390,14 @@ def inner_subjects(cohort: Cohort, count: int) -> Iterator[Array]:
         if len(fold := np.sort(fold[~seen[fold][:, taken].any(1)])):
             training = cohort.without_subjects(fold)
             if (np.nanstd(training.centred, 0) > 1e-6 * spread).all():
-                yield fold
+                yield training, fold
 
 
 def inner_fold_numbers(cohort: PartialCohort, count: int) -> Array:
     """For each target, the inner fold that holds out its subject, or -1 if none does."""
     numbers = np.full(cohort.n_subjects, -1)
     with_labels = np.unique(cohort.subjects[cohort.labels >= 0])
-    for number, fold in enumerate(inner_subjects(cohort.labelled, count)):
+    for number, (_, fold) in enumerate(_inner_splits(cohort.labelled, count)):
         numbers[with_labels[fold]] = number
     if numbers.max() < 0:
         raise InputError(

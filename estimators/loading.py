@@ -8,6 +8,10 @@ from . import storage
 from .classifiers import JointClassifier
 from .conditional import AutoClassifier, CopulaClassifier
 
+CONDITIONAL: dict[str, type[AutoClassifier | CopulaClassifier]] = {
+    kind.tag: kind for kind in (AutoClassifier, CopulaClassifier)
+}
+
 
 def load(path: str | Path) -> JointClassifier | AutoClassifier | CopulaClassifier:
     """A model that `save` or `cotarget fit` wrote.
@@ -23,6 +27,6 @@ def load(path: str | Path) -> JointClassifier | AutoClassifier | CopulaClassifie
         summary = summary.rename_axis("variant" if tag == "auto" else "parameter")
         if tag == "joint":
             return JointClassifier(**parameters)._restore(trained, summary, record)
-        model = AutoClassifier(**parameters) if tag == "auto" else CopulaClassifier(**parameters)
+        model = CONDITIONAL[tag](**parameters)
         sources = pd.DataFrame(**settings["sources_table"]).rename_axis("source")
         return model._restore(trained, summary, settings["design"], sources)

@@ -179,7 +179,6 @@ class Neighbours(LearnedLabels):
     reach: Tensor
 
     parameters = ("sharing", "reach")
-    reads_coords = True
 
     @staticmethod
     def priors(statistics: Statistics) -> dict[str, Prior]:

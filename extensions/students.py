@@ -24,10 +24,6 @@ class Students:
         spread = (1 + 1 / nodes.weight[0, 0]) / dof
         return Students(nodes.mean[0, 0], spread[:, None, None] * root @ root.mT, dof)
 
-    @staticmethod
-    def joined(parts: "list[Students]") -> "Students":
-        return Students(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
-
     def squares(self, features: Array) -> tuple[Array, Array]:
         """Squared Mahalanobis distances and log determinants, of what each target has observed."""
         missing, (n_classes, m) = np.isnan(features), self.mean.shape

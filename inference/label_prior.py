@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from numbers import Real
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -43,8 +43,6 @@ class PriorTerms(NamedTuple):
 @dataclass(frozen=True)
 class LabelModel:
     """How the classes of a subject's targets depend on one another. In the paper they do not."""
-
-    reads_coords: ClassVar[bool] = False
 
     def log_factors(self, targets: Targets, batch: Batch) -> Array:
         """What multiplies the class rates, (configurations or 1, subjects or 1)."""
@@ -163,12 +161,21 @@ def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -
 
 
 def _completed(table: pd.DataFrame, stated: Array, rates: Array) -> Array:
-    """Classes without a stated probability share what is left, by their training rates."""
-    open_rates, total = np.isnan(stated) * rates, np.nansum(stated, axis=1, keepdims=True)
-    room = open_rates.sum(1, keepdims=True)
-    if (wrong := np.where(room > 0, total - 1, abs(total - 1))[:, 0] > SUM_TOLERANCE).any():
+    """With a probability for every class, if those that are stated leave room for that."""
+    total, is_open = (
+        np.nansum(stated, axis=1, keepdims=True),
+        np.isnan(stated).any(1, keepdims=True),
+    )
+    if (wrong := np.where(is_open, total - 1, abs(total - 1))[:, 0] > SUM_TOLERANCE).any():
         where = f" in row {table.index[int(wrong.argmax())]}" if len(stated) > 1 else ""
         raise InputError(f"The priors sum to {total[wrong][0, 0]:g}{where}, and must sum to 1.")
+    return sharing_the_rest(stated, rates)
+
+
+def sharing_the_rest(stated: Array, rates: Array) -> Array:
+    """Classes whose probability is NaN share what is left, by their `rates`."""
+    open_rates, total = np.isnan(stated) * rates, np.nansum(stated, axis=1, keepdims=True)
+    room = open_rates.sum(1, keepdims=True)
     shared = np.maximum(1 - total, 0) * open_rates / np.where(room > 0, room, 1)
     return np.asarray(np.nan_to_num(stated) + shared)
 

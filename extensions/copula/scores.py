@@ -15,6 +15,7 @@ from ...data.arrays import Array, Batch
 from ...data.cohort import PartialCohort, Targets
 from ...data.columns import class_number
 from ...data.errors import InputError, listing
+from ...inference.label_prior import sharing_the_rest
 from .inputs import Transform, context
 from .learners import LEARNERS, Learner
 
@@ -137,10 +138,7 @@ class Stated:
     def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
         stated = np.full((len(inputs.rows), len(rates)), np.nan)
         stated[:, self.classes] = inputs.targets.probabilities[inputs.rows]
-        open_rates, rest = np.isnan(stated) * rates, (1 - np.nansum(stated, 1)).clip(0)
-        shares = (
-            np.nan_to_num(stated) + open_rates * (rest / open_rates.sum(1).clip(1e-12))[:, None]
-        )
+        shares = sharing_the_rest(stated, rates)
         is_given = ~np.isnan(stated).all(1, keepdims=True)
         return np.asarray(is_given * (np.log(shares / rates + self.floor) + self.offsets))
 
