@@ -49,6 +49,14 @@ def chunks(count: int, *, cells_each: int, budget: int = 1 << 22) -> Iterator[sl
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
 
 
+def by_class_product(rows: Array, matrices: Array, labels: Array) -> Array:
+    """Each of the rows (targets, a) times its class's matrix (classes, a, b)."""
+    product = np.empty((len(rows), matrices.shape[-1]))
+    for c, matrix in enumerate(matrices):
+        product[labels == c] = rows[labels == c] @ matrix
+    return product
+
+
 def log_sum_exp(values: Array, axis: int = -1) -> Array:
     """As SciPy's, which takes far longer on the small arrays that prediction loops over."""
     largest = np.maximum(values.max(axis, keepdims=True), -np.finfo(float).max)

@@ -71,6 +71,7 @@ def check_complete(cohort: Cohort) -> None:
 def check_spread(cohort: Cohort) -> None:
     """What shrinkage cannot mend: a feature that varies within no class."""
     check_complete(cohort)
+    _check_unexplained(cohort, cohort.design_sums.dof.sum(), slice(None), "every class")
     spread, size = np.sqrt((cohort.centred**2).mean(0)), np.abs(cohort.class_means).max(0)
     if (constant := spread <= CONSTANT_BELOW * size).any():
         names = np.array(cohort.encoding.features)
@@ -85,12 +86,16 @@ def check_covariances(cohort: Cohort) -> None:
     check_complete(cohort)
     names = np.array(cohort.encoding.features)
     for c, label in enumerate(map(str, cohort.classes)):
-        if cohort.class_counts[c] <= len(names):
+        if (dof := cohort.design_sums.dof[c]) < len(names):
+            terms = int(cohort.design_sums.rank[c])
+            slopes = f" with {terms - 1} slopes each" * (terms > 1)
             raise InputError(
-                f"Class {label!r} has {cohort.class_counts[c]} targets, and {len(names)} features "
-                f"need at least {len(names) + 1}. Name fewer features (features=, --features), "
+                f"Class {label!r} has {cohort.class_counts[c]} targets, and {len(names)} features"
+                f"{slopes} need at least {len(names) + terms}. "
+                "Name fewer features (features=, --features), "
                 f"list the classes to keep (classes=, --classes), or {SHRINK}."
             )
+        _check_unexplained(cohort, dof, cohort.labels == c, f"class {label!r}")
         covariance = cohort.class_covariances[c]
         spread = np.sqrt(np.diag(covariance))
         if (constant := spread <= CONSTANT_BELOW * np.abs(cohort.class_means[c])).any():
@@ -106,6 +111,24 @@ def check_covariances(cohort: Cohort) -> None:
                 f"{flat.sum()} of them follow{'s' * int(flat.sum() == 1)} from the others; "
                 "leave out what is redundant (exclude=, --exclude)."
             )
+
+
+def _check_unexplained(cohort: Cohort, dof: float, rows: Array | slice, where: str) -> None:
+    """The covariates must leave something of each feature."""
+    if not cohort.n_slopes:
+        return
+    if dof < 1:
+        raise InputError(
+            f"The covariates have {cohort.n_slopes} slopes in each class, too many for "
+            f"{len(cohort.index)} targets. Name fewer, or group their levels."
+        )
+    left, whole = ((each[rows] ** 2).sum(0) for each in (cohort.residuals, cohort.centred))
+    if (explained := left < COLLINEAR_BELOW * whole).any():
+        raise InputError(
+            f"Within {where}, the covariates leave no variation in "
+            f"{listing(np.array(cohort.encoding.features)[explained])}. Leave out the feature "
+            "(exclude=, --exclude), or the covariate that it follows from."
+        )
 
 
 def check_variation_within_subjects(cohort: Cohort) -> None:

@@ -8,18 +8,20 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from .arrays import Array, Batch, batches_by_size
+from .arrays import Array, Batch, batches_by_size, by_class_product
 from .columns import (
     Index,
     Names,
     PerRow,
     Series,
     class_number,
+    fold,
     number_classes,
     number_subjects,
     numbers,
     require_table,
 )
+from .design import DesignSums, about_means
 from .encoding import MOST_FEATURES, Encoding
 from .errors import InputError, listing, row_listing, warn
 from .rows import original_labels, read_labels, training_rows
@@ -66,15 +68,16 @@ class Targets:
         require_table(table)
         subjects, ids = number_subjects(table, encoding.subject)
         features = encoding.feature_values(table) if features is None else features
+        covariates = encoding.covariate_values(table)
         return Targets(
             encoding,
             table.index,
             ids,
             subjects,
             features,
-            design=encoding.design(table),
+            design=encoding.design(covariates),
             coords=numbers(table, encoding.coords),
-            covariates=encoding.covariate_values(table),
+            covariates=covariates,
             probabilities=encoding.probability_values(table),
         )
 
@@ -122,6 +125,32 @@ class Targets:
         features, covariates = self.encoding.columns_by_name
         return np.hstack([self.features[rows][:, features], self.covariates[rows][:, covariates]])
 
+    def covariate(self, name: str) -> Array:
+        """(targets, columns): a number, or a column for each level, less its mean in training.
+
+        Parameters
+        ----------
+        name
+            One of the `covariates`. Its columns are the dimension `<name>_column` of `coordinates`.
+        """
+        owners = [each.name for each in self.encoding.covariates for _ in each.titles]
+        if not any(own := [fold(owner) == fold(name) for owner in owners]):
+            raise InputError(
+                f"There is no covariate {name!r}, only {listing(dict.fromkeys(owners)) or 'none'}. "
+                "Name it when the cohort is made (covariates=)."
+            )
+        return self.encoding.centred(self.covariates)[:, own]
+
+    @cached_property
+    def values(self) -> Array:
+        """The covariates that have a slope, and after them the features."""
+        return np.hstack([self.design[:, 1:], self.features]) if self.n_slopes else self.features
+
+    @property
+    def n_slopes(self) -> int:
+        """For each class and feature."""
+        return int(self.design.shape[1] - 1)
+
     @property
     def n_subjects(self) -> int:
         return len(self.subject_ids)
@@ -148,6 +177,7 @@ class PartialCohort(Targets):
         require_coords: bool = True,
         every_row: bool = False,
         partial: bool = True,
+        with_slopes: bool = False,
         **columns: Any,
     ) -> "PartialCohort":
         """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
@@ -181,7 +211,15 @@ class PartialCohort(Targets):
             warn(f"The coordinates are not used. {error}")
             encoding = replace(encoding, coords=())
         kind = Cohort if seen.all() else PartialCohort
-        return kind(**vars(Targets.read(table, encoding, values)), classes=found, labels=codes)
+        cohort = kind(**vars(Targets.read(table, encoding, values)), classes=found, labels=codes)
+        if not (with_slopes and encoding.covariates):
+            return cohort
+        if not encoding.features:
+            raise InputError(
+                "No column is left to be a feature. Name some (features=, --features)."
+            )
+        encoding = encoding.with_slopes(cohort.covariates)
+        return replace(cohort, encoding=encoding, design=encoding.design(cohort.covariates))
 
     @property
     def n_classes(self) -> int:
@@ -240,6 +278,7 @@ class Cohort(PartialCohort):
         log: Names = None,
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
+        covariates: Names = None,
         read_coords: bool = True,
         require_coords: bool = True,
         every_row: bool = False,
@@ -250,7 +289,7 @@ class Cohort(PartialCohort):
         ----------
         table, labels
             A row for each target; and a column's name, or one label for each row.
-        subject, features, exclude, log, coords, classes
+        subject, features, exclude, log, coords, classes, covariates
             As for `JointClassifier`.
         read_coords
             Without it, the coordinates are only kept from becoming features.
@@ -272,6 +311,8 @@ class Cohort(PartialCohort):
             require_coords=require_coords,
             every_row=every_row,
             partial=False,
+            covariates=covariates,
+            with_slopes=True,
         )
         return cohort.labelled
 
@@ -338,16 +379,105 @@ class Cohort(PartialCohort):
 
     @cached_property
     def class_covariances(self) -> Array:
-        """Sample covariances (classes, features, features), with divisor n - 1."""
-        of_class = (self.centred[self.labels == c] for c in range(self.n_classes))
-        return np.array([rows.T @ rows / max(len(rows) - 1, 1) for rows in of_class])
+        """Of the `residuals`, as (classes, features, features); without covariates, over n - 1."""
+        scatters = self._by_class(self.residuals, self.residuals)
+        return np.asarray(scatters / self.design_sums.dof.clip(1)[:, None, None])
+
+    @cached_property
+    def design_sums(self) -> DesignSums:
+        return DesignSums.of(self._design_gram, self.ranges)
+
+    def design_sums_without(self, subjects: Array) -> DesignSums:
+        """(subjects, classes, ...): with each of them left out in turn."""
+        each = (np.broadcast_to(a, (len(subjects), *a.shape)) for a in self.design_sums)
+        counts, rank, undetermined = each
+        if len(needed := np.flatnonzero(self._may_set_a_slope[subjects])):
+            own = np.zeros((len(needed), *self._design_gram.shape))
+            part = self.take_subjects(subjects[needed])
+            np.add.at(
+                own, (part.subjects, part.labels), part.design[:, None] * part.design[..., None]
+            )
+            rank, undetermined = rank.copy(), undetermined.copy()
+            _, rank[needed], undetermined[needed] = DesignSums.of(
+                self._design_gram - own, self.ranges
+            )
+        return DesignSums(counts - self.block_sizes[subjects], rank, undetermined)
+
+    @cached_property
+    def ranges(self) -> Array:
+        """Of the covariates that have a slope."""
+        ranges = np.ptp(self.design[:, 1:], axis=0)
+        return np.where(ranges > 0, ranges, 1.0)
+
+    @property
+    def class_centres(self) -> Array:
+        """(classes, covariates): their means in each class."""
+        return np.asarray(self._design_gram[:, 0, 1:] / self.class_counts.clip(1)[:, None])
+
+    @cached_property
+    def class_slopes(self) -> Array:
+        """(classes, covariates, features), by least squares; 0 where they are undetermined."""
+        return np.asarray(
+            self.slope_covariances @ self._by_class(self._centred_design, self.centred)
+        )
+
+    @cached_property
+    def slope_covariances(self) -> Array:
+        """Of the `class_slopes` of independent targets, in units of Sigma."""
+        return np.linalg.inv(about_means(self._design_gram) + self.design_sums.undetermined)
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Features less their class's mean at their covariates."""
+        if not self.n_slopes:
+            return self.centred
+        return self.centred - by_class_product(self._centred_design, self.class_slopes, self.labels)
+
+    @cached_property
+    def leverages(self) -> Array:
+        """(targets,): the diagonal of the hat matrix of those residuals."""
+        x = self._centred_design
+        of_slopes = (by_class_product(x, self.slope_covariances, self.labels) * x).sum(1)
+        return np.asarray(1 / self.class_counts[self.labels] + of_slopes)
+
+    def without_slopes(self) -> "Cohort":
+        """For what takes no account of covariates."""
+        return replace(self, design=self.design[:, :1]) if self.n_slopes else self
+
+    def adjusted(self) -> "Cohort":
+        """The same, with the features as they would be at their class's mean covariates."""
+        if not self.n_slopes:
+            return self
+        features = self.residuals + self.class_means[self.labels]
+        return replace(self.without_slopes(), features=features)
+
+    @cached_property
+    def _design_gram(self) -> Array:
+        return self._by_class(self.design, self.design)
+
+    @cached_property
+    def _centred_design(self) -> Array:
+        return np.asarray(self.design[:, 1:] - self.class_centres[self.labels])
+
+    @cached_property
+    def _may_set_a_slope(self) -> Array:
+        """(subjects,): a block that does so on its own has leverages that sum to 1 or more."""
+        totals = np.bincount(self.blocks, self.leverages, self.block_sizes.size)
+        return np.asarray((totals.reshape(self.block_sizes.shape) > 0.99).any(1))
+
+    def _by_class(self, left: Array, right: Array) -> Array:
+        members = (self.labels == c for c in range(self.n_classes))
+        return np.array([left[own].T @ right[own] for own in members])
 
 
 def coordinates(cohort: Cohort) -> dict[str, list[Any]]:
     """The `coords` of a PyMC model of this cohort."""
     features, axes = list(cohort.encoding.features), list(cohort.encoding.coords)
     coords = {"class": cohort.classes.tolist(), "feature": features, "other_feature": features}
-    return coords | ({"axis": axes} if axes else {})
+    coords |= {"axis": axes, "covariate": cohort.encoding.slopes}
+    if cohort.encoding.centre:
+        coords |= {f"{each.name}_column": each.titles for each in cohort.encoding.covariates}
+    return {dimension: labels for dimension, labels in coords.items() if labels}
 
 
 def _check_feature_count(encoding: Encoding) -> None:
@@ -366,8 +496,8 @@ def _check_feature_count(encoding: Encoding) -> None:
 
 def inner_folds(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Cohort]]:
     """Training and held-out subjects, for choices that are made inside a fit."""
-    for training, fold in _inner_splits(cohort, count):
-        yield training, cohort.take_subjects(fold)
+    for training, held_out in _inner_splits(cohort, count):
+        yield training, cohort.take_subjects(held_out)
 
 
 def _inner_splits(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Array]]:
@@ -385,20 +515,20 @@ def _inner_splits(cohort: Cohort, count: int) -> Iterator[tuple[Cohort, Array]]:
     np.add.at(seen, cohort.blocks, ~cohort.missing)
     seen = np.hstack([seen.reshape(cohort.n_subjects, -1), cohort.block_sizes])
     for first in range(min(count, cohort.n_subjects)):
-        fold = order[first::count]
-        taken = seen[fold].sum(0) == seen.sum(0)
-        if len(fold := np.sort(fold[~seen[fold][:, taken].any(1)])):
-            training = cohort.without_subjects(fold)
+        held_out = order[first::count]
+        taken = seen[held_out].sum(0) == seen.sum(0)
+        if len(held_out := np.sort(held_out[~seen[held_out][:, taken].any(1)])):
+            training = cohort.without_subjects(held_out)
             if (np.nanstd(training.centred, 0) > 1e-6 * spread).all():
-                yield training, fold
+                yield training, held_out
 
 
 def inner_fold_numbers(cohort: PartialCohort, count: int) -> Array:
     """For each target, the inner fold that holds out its subject, or -1 if none does."""
     numbers = np.full(cohort.n_subjects, -1)
     with_labels = np.unique(cohort.subjects[cohort.labels >= 0])
-    for number, (_, fold) in enumerate(_inner_splits(cohort.labelled, count)):
-        numbers[with_labels[fold]] = number
+    for number, (_, held_out) in enumerate(_inner_splits(cohort.labelled, count)):
+        numbers[with_labels[held_out]] = number
     if numbers.max() < 0:
         raise InputError(
             "No subject can be held out without losing a class, so the probabilities cannot be "

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -56,6 +56,7 @@ class Encoding:
     coords: tuple[str, ...] = ()
     covariates: tuple[Covariate, ...] = ()
     probabilities: tuple[tuple[str, str], ...] = ()  # a class, and its column
+    centre: tuple[float, ...] = ()  # if the class means follow the covariates: their columns' means
 
     @staticmethod
     def fit(
@@ -178,9 +179,37 @@ class Encoding:
             )
         return values
 
-    def design(self, table: pd.DataFrame) -> Array:
+    def with_slopes(self, covariates: Array) -> "Encoding":
+        """For class means that are linear in the covariates, given their values in training."""
+        known = (~np.isnan(covariates)).sum(0).clip(1)
+        return replace(self, centre=tuple((np.nansum(covariates, 0) / known).tolist()))
+
+    @property
+    def slopes(self) -> list[str]:
+        """The titles of the design's columns after the first."""
+        titles = [title for each in self.covariates for title in each.titles]
+        return [titles[column] for column in self._in_design]
+
+    def centred(self, covariates: Array) -> Array:
+        """Less their means in training, at which an unknown value is taken to be."""
+        return np.asarray(np.nan_to_num(covariates - self.centre))
+
+    def design(self, covariates: Array) -> Array:
         """X, in which a class's mean is linear. The paper's is one column of ones."""
-        return np.ones((len(table), 1))
+        ones = np.ones((len(covariates), 1))
+        if not self.centre:
+            return ones
+        return np.hstack([ones, self.centred(covariates)[:, self._in_design]])
+
+    @property
+    def _in_design(self) -> list[int]:
+        """A category's first level has no slope: the others' are differences from it."""
+        is_first = [
+            bool(each.levels) and k == 0
+            for each in self.covariates
+            for k in range(len(each.titles))
+        ]
+        return [column for column in range(len(self.centre)) if not is_first[column]]
 
 
 def default_axes(names: Sequence[str]) -> list[str]:
@@ -276,7 +305,7 @@ def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: 
         else:
             features.append(name)
     for reason, names in left_out.items():
-        remedy = " The stack takes such columns as covariates (covariates=, --covariates)."
+        remedy = " Such columns can be covariates (covariates=, --covariates)."
         remedy *= reason in of_subjects
         warn(f"Left out of the features, as {reason}: {listing(names)}.{remedy}")
     return features

@@ -1,7 +1,8 @@
 """What all estimators share, by scikit-learn's conventions; and that of one stated model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -17,7 +18,7 @@ from ..data.arrays import Array
 from ..data.checks import tell_outlying_cells
 from ..data.cohort import Cohort, PartialCohort
 from ..data.columns import Names, PerRow, is_unlabelled, per_row
-from ..data.errors import InputError, is_in_fold
+from ..data.errors import InputError, held_warnings, is_in_fold
 from ..extensions.blank_labels import tell_blank_labels
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
@@ -27,17 +28,18 @@ from ..inference.prediction import JointPrediction
 from ..models.closed_form import Conjugate, CovariancePrior
 from ..models.kernels import Kernel, as_kernel
 from . import storage
-from .disclosure import lone_classes, subjects_given_away
+from .disclosure import lone_classes, lone_slopes, subjects_given_away
 from .imputation import fit_by_imputation
 from .overconfidence import warn_if_overconfident
 from .packing import Settings
 from .specification import Specification, fit, graph
 from .trained import Record, Trained
+from .uncertainty import HalfSamples
 
 if TYPE_CHECKING:
     import xarray as xr
 
-COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords")
+COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords", "covariates")
 
 
 class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
@@ -46,12 +48,13 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     exclude: Names
     log: Names
     coords: Names
+    covariates: Names
     classes: Sequence[Hashable] | None
     random_state: Any
 
     @property
     @abstractmethod
-    def _coords_options(self) -> dict[str, bool]: ...
+    def _cohort_options(self) -> dict[str, bool]: ...
 
     @property
     def column_options(self) -> dict[str, Any]:
@@ -89,8 +92,14 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def partial_cohort(self, X: pd.DataFrame, y: PerRow, **options: bool) -> PartialCohort:
         """The same, where labels may be blank."""
-        options |= self._coords_options
+        options |= self._cohort_options
         return PartialCohort.of(X, y, classes=self.classes, **self.column_options, **options)
+
+    def _unfitted(self) -> Self:
+        """Unlike `clone`, this asks nothing of a subclass's constructor."""
+        bare = copy(self)
+        bare.__dict__ = {name: v for name, v in vars(self).items() if not name.endswith("_")}
+        return bare
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
         self.trained_, self.summary_ = trained, summary
@@ -168,6 +177,20 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         weights = None if sample_weight is None else np.asarray(sample_weight)[seen]
         return float(np.average(decided[seen] == labels[seen], weights=weights))
 
+    def set_training(self, X: pd.DataFrame, y: PerRow) -> Self:
+        """Give a loaded model its training table again, for intervals that take refits.
+
+        Parameters
+        ----------
+        X, y
+            As they were given to `fit`.
+        """
+        check_is_fitted(self)
+        with held_warnings():  # they were shown when it was fitted
+            cohort = self.partial_cohort(X, y)
+        self.trained_ = self.trained_.with_training(cohort, self._unfitted())
+        return self
+
     def save(self, path: str | Path, log_likelihood: bool = False) -> None:
         """Write one netCDF file, without training rows or subject ids, for `load`.
 
@@ -208,6 +231,9 @@ class JointClassifier(Estimator):
         z that exist.
     classes
         The classes to keep; rows of any other are left out.
+    covariates
+        Names or globs of numbers and categories, such as age, site or zone. Each class's mean is
+        linear in them, with slopes of its own.
     kernel
         The correlation between the targets of one class in one subject: a name or a `Kernel`.
     method
@@ -217,6 +243,9 @@ class JointClassifier(Estimator):
         The prior of mu and Sigma: the paper's by default; "shrunk" or `Shrunk(...)`, toward the
         pooled covariance; `Conjugate(...)`; `LKJ(...)`; or a function as for `full_model`. The
         last two are sampled with the full model.
+    model
+        In place of the paper's priors: your own `model(cohort, kernel)`, which returns a `pm.Model`
+        that observes a `SeparableNormal`. Its mean may be linear in the `covariates`.
     effects
         "subject" moves all targets of a subject together, "class" those of one class in a
         subject, each with a covariance of its own; or "both".
@@ -238,9 +267,10 @@ class JointClassifier(Estimator):
     classes_, features_
         In the order of the results.
     summary_
-        The posterior of the kernel's parameters, and of any that the options add, as a DataFrame.
+        The posterior of the kernel's parameters, of any slopes, and of what the options add.
     idata_
-        A DataTree for ArviZ: `posterior`, `log_likelihood` by subject and NUTS's `sample_stats`.
+        A DataTree for ArviZ, made on first use: `posterior`, `log_likelihood` by subject,
+        `log_prior`, `observed_data`, `posterior_predictive` and NUTS's `sample_stats`.
         An estimate is never repeated as equal draws: it is in `constant_data` or, if nothing at
         all is drawn, it is the one draw of `posterior`.
     """
@@ -254,9 +284,11 @@ class JointClassifier(Estimator):
         log: Names = None,
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
+        covariates: Names = None,
         kernel: Kernel | str = "compound",
         method: str = "nuts",
         covariance_prior: CovariancePrior | str | None = None,
+        model: Callable[[Cohort, Kernel], Any] | None = None,
         effects: str | None = None,
         tails: str = "normal",
         label_prior: str = "rates",
@@ -273,9 +305,11 @@ class JointClassifier(Estimator):
         self.log = log
         self.coords = coords
         self.classes = classes
+        self.covariates = covariates
         self.kernel = kernel
         self.method = method
         self.covariance_prior = covariance_prior
+        self.model = model
         self.effects = effects
         self.tails = tails
         self.label_prior = label_prior
@@ -290,7 +324,7 @@ class JointClassifier(Estimator):
         prior: Any = Conjugate() if self.covariance_prior is None else self.covariance_prior
         prior = Shrunk() if isinstance(prior, str) and prior == "shrunk" else prior
         kernel = as_kernel(self.kernel)
-        return Specification(kernel, prior, self.effects, self.tails, self.label_prior)
+        return Specification(kernel, prior, self.effects, self.tails, self.label_prior, self.model)
 
     def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
         """Fit to labelled targets.
@@ -336,6 +370,8 @@ class JointClassifier(Estimator):
             Trained.of(whole, WithMissingValues(fitted.posterior), seed).counting(cohort, rates),
             given_away=int(given_away.sum()),
             lone_classes=tuple(map(str, cohort.classes[lone_classes(seen)])),
+            lone_slopes=lone_slopes(seen),
+            halves=HalfSamples(self._unfitted(), cohort, seed),
         )
         return self._restore(trained, fitted.summary, Record(fitted, seed))
 
@@ -359,8 +395,8 @@ class JointClassifier(Estimator):
         return graph(self.cohort(X, y), self.specification(), collapse=self.collapse)
 
     @property
-    def _coords_options(self) -> dict[str, bool]:
-        return {"read_coords": self.specification().needs_coords}
+    def _cohort_options(self) -> dict[str, bool]:
+        return {"read_coords": self.specification().needs_coords, "with_slopes": True}
 
     def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
         if log_likelihood and self.trained_.n_unlabelled:

@@ -26,6 +26,7 @@ from .disclosure import subjects_given_away, with_lone_classes_moved
 from .packing import Settings, as_saved
 from .stacking import COPULA, fit_stack
 from .trained import Trained
+from .uncertainty import HalfSamples
 from .variants import posteriors_of
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
 
 class _FirstStep(NamedTuple):
+    given: PartialCohort
     cohort: PartialCohort
     completed: Cohort  # with labels from the copula in place of the blank ones
     found: CopulaFit
@@ -43,7 +45,6 @@ class _FirstStep(NamedTuple):
 class ConditionalEstimator(Estimator):
     """What the two share. Both begin by fitting the copula."""
 
-    covariates: Names
     probabilities: ProbabilityColumns
     estimator: Any
     same_design: bool
@@ -51,11 +52,10 @@ class ConditionalEstimator(Estimator):
 
     @property
     def column_options(self) -> dict[str, Any]:
-        own = {"covariates": self.covariates, "probabilities": self.probabilities}
-        return super().column_options | own
+        return super().column_options | {"probabilities": self.probabilities}
 
     @property
-    def _coords_options(self) -> dict[str, bool]:
+    def _cohort_options(self) -> dict[str, bool]:
         """Columns x, y and z that nobody asked for are passed over if they cannot be read."""
         return {"require_coords": self.coords is not None}
 
@@ -66,7 +66,7 @@ class ConditionalEstimator(Estimator):
     def _fit_copula(self, cohort: PartialCohort, **options: Any) -> _FirstStep:
         if not isinstance(self.same_design, bool | np.bool_):
             raise InputError(f"same_design is True or False, not {self.same_design!r}.")
-        seed, seen = as_seed(self.random_state), cohort.labelled
+        seed, given, seen = as_seed(self.random_state), cohort, cohort.labelled
         check_classes(seen, shrunk=True)
         if cohort.n_features:
             check_observed(seen, shrunk=True)
@@ -93,7 +93,7 @@ class ConditionalEstimator(Estimator):
             )
         rates, rng = found.copula.ties.rates, np.random.default_rng([seed, 3])
         completed = with_drawn_labels(cohort, found.held_out, rates, rng)
-        return _FirstStep(cohort, completed, found, design, seed)
+        return _FirstStep(given, cohort, completed, found, design, seed)
 
     def _finish(
         self,
@@ -111,6 +111,7 @@ class ConditionalEstimator(Estimator):
             Trained.of(completed, component, first.seed).counting(cohort, ties.rates),
             given_away=int(given_away.sum()) if cohort.n_features else 0,
             sets_far_apart=True,
+            halves=HalfSamples(self._unfitted(), first.given, first.seed),
         )
         design = first.design.description if first.design else ""
         return self._restore(trained, summary, design, found.sources)
@@ -261,9 +262,9 @@ class CopulaClassifier(ConditionalEstimator):
         return self._fit_copula(cohort, kernel=kernel, with_learners=self.estimator is None)
 
     @property
-    def _coords_options(self) -> dict[str, bool]:
+    def _cohort_options(self) -> dict[str, bool]:
         if self.kernel is None:
-            return super()._coords_options
+            return super()._cohort_options
         return {"read_coords": not as_kernel(self.kernel).exchangeable}
 
 

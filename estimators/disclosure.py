@@ -27,6 +27,23 @@ def lone_classes(cohort: Cohort) -> Array:
     return np.flatnonzero(subjects == 1)
 
 
+def lone_slopes(cohort: Cohort) -> tuple[str, ...]:
+    """Each slope that one subject alone determines, and that so holds its mean; in words."""
+    if not cohort.n_slopes:
+        return ()
+    whole, folds = cohort.design_sums, cohort.design_sums_without(np.arange(cohort.n_subjects))
+    subjects, classes = np.nonzero(folds.rank < whole.rank)
+    opened = folds.undetermined[subjects, classes] - whole.undetermined[classes]
+    shares = np.diagonal(opened, axis1=1, axis2=2) / cohort.ranges**2
+    owners = {title: c.name for c in cohort.encoding.covariates for title in c.titles}
+    titles = np.array(cohort.encoding.slopes)[shares.argmax(1)]
+    said = (
+        f"{title if share > 0.99 else owners[title]} in class {cohort.classes[c]}"
+        for title, share, c in zip(titles, shares.max(1), classes.tolist(), strict=True)
+    )
+    return tuple(dict.fromkeys(said))
+
+
 def with_lone_classes_moved(cohort: PartialCohort) -> PartialCohort:
     """Each by a random amount, as large as its mean's standard error; and without covariates."""
     labelled = cohort.labelled
@@ -54,12 +71,15 @@ def subjects_given_away(
 
     A class's weighted mean at one value of rho is one equation in the totals of its blocks of each
     size, and its scatter likewise. Solved, they give the mean of a block that shares its size with
-    at most one other.
+    at most one other. Each slope adds an equation, so among blocks of one size, any that has half
+    the leverage is given away.
     """
     given = np.zeros(cohort.n_subjects, dtype=bool)
     plain = np.zeros((cohort.n_classes, 1))  # as LDA's means
     rho = np.hstack([plain] * with_plain + [_correlations(m, cohort.n_classes) for m in models])
     lone = lone_classes(cohort)  # which are moved, or else not saved
+    designs = np.zeros((*cohort.block_sizes.shape, 1 + cohort.n_slopes))
+    np.add.at(designs, (cohort.subjects, cohort.labels), cohort.design / np.r_[1, cohort.ranges])
     for c, own in enumerate(cohort.block_sizes.T):
         sizes, counts = np.unique_counts(own[own > 0])
         if c in lone:
@@ -70,7 +90,10 @@ def subjects_given_away(
         equations = weights * sizes * np.sqrt(counts) / (MEAN_STEP / np.sqrt(12))
         _, strengths, directions = np.linalg.svd(np.vstack([equations, np.eye(len(sizes))]), False)
         variances = counts * (strengths**-2 @ directions**2)
-        given |= np.isin(own, sizes[(counts <= 2) & (variances < GIVEN_AWAY_WITHIN**2)])
+        for size in sizes[variances < GIVEN_AWAY_WITHIN**2]:
+            subjects = np.flatnonzero(own == size)
+            x = designs[subjects, c]
+            given[subjects] |= (x * np.linalg.pinv(x, rtol=1e-8).T).sum(1) > 0.49
     return given
 
 

@@ -17,7 +17,7 @@ from ..inference.fit import posterior_from_draws, posterior_from_full_draws
 from ..inference.label_prior import PriorSpec
 from ..inference.posterior import Posterior
 from ..inference.prediction import JointPrediction
-from ..models.closed_form import MU, SIGMA, ClosedForm, Conjugate
+from ..models.closed_form import BLOCKS, MU, SIGMA, SLOPES, ClosedForm, Conjugate
 from ..models.kernels import Kernel, as_kernel
 from .trained import Trained
 
@@ -26,8 +26,9 @@ def predict_from_draws(
     idata: Any,
     cohort: Cohort,
     new: pd.DataFrame,
-    kernel: Kernel | str = "compound",
+    kernel: Kernel | str | None = None,
     *,
+    model: Any = None,
     covariance_prior: Conjugate = Conjugate(),
     prior: PriorSpec = None,
     known: "PerRow | None" = None,
@@ -42,21 +43,32 @@ def predict_from_draws(
         Its posterior holds the kernel's free parameters by name, each (chain, draw), then `class`
         if the kernel is per class, then `axis` for an anisotropic scale. If it also holds `mu`
         (chain, draw, class, feature) and `Sigma` (chain, draw, class, feature, other_feature),
-        their normal densities are averaged, which serves any prior.
+        their normal densities are averaged, which serves any prior. A cohort with covariates then
+        needs `slopes` too, as `separable_likelihood` records them.
     cohort
         What the model was fitted to.
     new
         The table to classify.
     kernel, covariance_prior
-        As they were sampled. Without `mu` and `Sigma` the closed form is used under these, so the
-        kernel must state its priors too.
+        As they were sampled; by default the model's kernel, or else the compound one. Without `mu`
+        and `Sigma` the closed form is used under these, so the kernel must state its priors too.
+    model
+        The `pm.Model` that was sampled. All is then read from its `SeparableNormal`, whatever the
+        variables are called, and its mean may be anything linear in the cohort's covariates.
     prior, known, positive
         As for `predict_joint`.
     seed
         For subjects that are sampled or have missing values.
     """
-    kernel = as_kernel(kernel)
-    draws = read_draws(idata, cohort, kernel)
+    if model is None and BLOCKS in getattr(idata, "constant_data", ()):
+        raise InputError(
+            "These draws are of a model whose mean is given by target, which only that model can "
+            "carry to new subjects. Pass it too: predict_from_draws(..., model=model)."
+        )
+    if model is None:
+        draws = read_draws(idata, cohort, kernel := as_kernel(kernel or "compound"))
+    else:
+        draws, kernel = _read_through(model, idata, cohort, kernel)
     if "mu" in draws.variables:
         posterior = posterior_from_full_draws(draws, kernel)
     else:
@@ -77,7 +89,12 @@ def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
     posterior = getattr(idata, "posterior", idata)
     wanted = {name: kernel.dims(name) for name in kernel.free}
     if "mu" in posterior or "Sigma" in posterior:
-        wanted |= {"mu": MU, "Sigma": SIGMA}
+        wanted |= {"mu": MU, "Sigma": SIGMA} | ({"slopes": SLOPES} if cohort.n_slopes else {})
+        if "slopes" in posterior and not cohort.n_slopes:
+            raise InputError(
+                "The draws hold 'slopes', and the cohort has no covariates. Pass the cohort that "
+                "the model was built from."
+            )
     if missing := [name for name in wanted if name not in posterior]:
         raise InputError(
             f"The draws lack {listing(missing)}, which the kernel {kernel} needs here. "
@@ -93,7 +110,25 @@ def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
     variables = {name: _values(posterior[name], dims, coords) for name, dims in wanted.items()}
     if "Sigma" in variables and not _are_covariances(variables["Sigma"][0, 0]):
         raise InputError("Sigma must be a covariance matrix, not its Cholesky factor.")
-    stats = getattr(idata, "sample_stats", {})
+    return _with_statistics(idata, variables)
+
+
+def _read_through(
+    model: Any, idata: Any, cohort: Cohort, kernel: Kernel | str | None
+) -> tuple[Draws, Kernel]:
+    from ..extensions.own_model import Reader  # PyMC is slow to import
+
+    reader = Reader(model, cohort, None if kernel is None else as_kernel(kernel))
+    posterior, names = getattr(idata, "posterior", idata), [each.name for each in model.free_RVs]
+    if missing := [name for name in names if name not in posterior]:
+        raise InputError(f"The draws lack {listing(missing)}, so they are not of this model.")
+    own = {name: posterior[name].transpose("chain", "draw", ...).to_numpy() for name in names}
+    draws = _with_statistics(idata, own)
+    return draws.only([]).with_flat(reader.parameters(draws.flat)), reader.kernel
+
+
+def _with_statistics(idata: Any, variables: dict[str, Any]) -> Draws:
+    posterior, stats = getattr(idata, "posterior", idata), getattr(idata, "sample_stats", {})
     diverging = {"diverging": stats["diverging"].to_numpy()} if "diverging" in stats else {}
     return Draws((posterior.sizes["chain"], posterior.sizes["draw"]), variables, diverging)
 
@@ -106,6 +141,9 @@ def _are_covariances(matrices: Any) -> bool:
 
 def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, list[Any]]) -> Any:
     """Dimensions with our names are matched by name and label, any others by position."""
+    if dims in (SIGMA, SLOPES) and variable.ndim == 4:  # the classes share it
+        shared = _values(variable, dims[1:], coords)[:, :, None]
+        return shared.repeat(len(coords["class"]), axis=2)
     variable = variable.transpose(
         "chain", "draw", *(dims if set(dims) <= set(variable.dims) else [...])
     )

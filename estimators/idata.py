@@ -1,73 +1,142 @@
-"""A fit as the DataTree that ArviZ reads, and the terms by subject that `compare` needs."""
-
-import hashlib
-import warnings
+"""A fit as the DataTree that ArviZ reads."""
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from scipy.spatial import KDTree
 
-from ..data.arrays import Array, log_sum_exp
-from ..data.cohort import Cohort, coordinates
+from ..data.arrays import Array
+from ..data.cohort import coordinates
 from ..extensions.effects.model import OF_VARIABLE
 from ..inference.draws import Draws
 from ..inference.fit import Fit, with_mu_and_sigma
-from ..inference.leave_one_out import exact_loo
 from ..inference.posterior import Posterior
 from ..inference.predictive import Student
 
 # Draws are thinned to keep within these numbers of cells, and of arithmetic operations.
 SIGMA_CELLS = 20_000_000
-LOG_LIKELIHOOD_CELLS = 2_000_000
-MIXED_CELLS = 200_000  # each takes some microseconds
+GROUP_CELLS = 20_000_000  # of the log likelihood, and of the replicates
 FACTORISING_WORK = 2e10
+MIXED_COST = 10  # of a cell of the log likelihood with effects, which takes some microseconds
+
 FEWEST_DRAWS = 100
+FEWEST_REPLICATES = 400  # to keep as many, some subjects go without
 
-# ArviZ sizes the Pareto tail by the posterior's effective draws over the log likelihood's draws,
-# and `loo` fails where that ratio leaves the tail fewer than five.
-MOST_THINNING = 10
-
-FEWEST_FOR_PSIS = 40  # with fewer, no Pareto tail can be fitted
+RESERVED = ("chain", "draw", "target", "subject", "features", "label")
 
 
-def build_idata(fit: Fit, rng: np.random.Generator) -> xr.DataTree:
-    """Draws of all parameters, with the log likelihood of each subject."""
+def all_draws(fit: Fit, rng: np.random.Generator) -> Draws:
+    """Of every parameter. An estimate of them all is one draw."""
     cohort, kernel, draws = fit.cohort, fit.posterior.nodes.kernel, fit.draws
-    cells = LOG_LIKELIHOOD_CELLS if fit.is_separable else MIXED_CELLS
-    scored = max(cells // cohort.n_subjects, FEWEST_DRAWS)
-    most = min(SIGMA_CELLS // (cohort.n_classes * cohort.n_features**2), MOST_THINNING * scored)
+    cells = cohort.n_classes * cohort.values.shape[1] ** 2
+    most = min(SIGMA_CELLS // cells, max(affordable_densities(fit), 10 * FEWEST_DRAWS))
     if not kernel.exchangeable and not draws.only(kernel.free).is_constant:
         sizes = cohort.block_sizes.astype(float)
         work = (sizes**3 / 6 + sizes * (100 + cohort.n_features**2)).sum()
         most = min(most, int(FACTORISING_WORK / work))
-    draws = draws.thinned(max(most, 4 * FEWEST_DRAWS))
+    draws = draws.thinned(max(most, FEWEST_REPLICATES))
     if "mu" not in draws.variables:
         assert fit.form is not None
         draws = with_mu_and_sigma(draws, fit.form, rng)
-
     if draws.is_constant:
-        draws = Draws((1, 1), {name: value[:1, :1] for name, value in draws.variables.items()})
+        return Draws((1, 1), {name: value[:1, :1] for name, value in draws.variables.items()})
+    return draws
 
+
+def affordable_densities(fit: Fit) -> int:
+    """The number of draws at which every subject's log likelihood can be kept."""
+    return GROUP_CELLS // (fit.cohort.n_subjects * (1 if fit.is_separable else MIXED_COST))
+
+
+def parameter_groups(fit: Fit, draws: Draws) -> dict[str, xr.Dataset]:
+    """`posterior`, and any `constant_data` and `sample_stats`."""
+    kernel = fit.posterior.nodes.kernel
     dims = {name: kernel.dims(name) for name in kernel.free} | OF_VARIABLE
-    posterior = _dataset(draws.variables, dims).assign_coords(coordinates(cohort))
+    draws = draws.only(name for name in draws.variables if name not in fit.own_dims)
+    posterior = _dataset(draws.variables, dims)
+    usual = {dim: v for dim, v in coordinates(fit.cohort).items() if not dim.endswith("_column")}
+    posterior = posterior.assign_coords(usual)
     fixed = [name for name in draws.variables if draws.count > 1 and draws.only([name]).is_constant]
     groups = {"posterior": posterior.drop_vars(fixed)}
     if fixed:
         groups["constant_data"] = posterior[fixed].isel(chain=0, draw=0, drop=True)
     if draws.statistics:
         groups["sample_stats"] = _dataset(draws.statistics, {})
+    return groups
 
+
+def log_likelihood_group(fit: Fit, draws: Draws) -> xr.Dataset:
+    pointwise = fit.log_likelihoods(draws.flat).reshape(*draws.shape, -1)
+    by_subject = _dataset({"features": pointwise}, {"features": ("subject",)}, copy=False)
+    return by_subject.assign_coords(subject=fit.cohort.subject_ids.to_numpy())
+
+
+def build_idata(fit: Fit, draws: Draws, rng: np.random.Generator | None) -> xr.DataTree:
+    """Every group has the same draws. Without `rng`, none holds rows or their replicates."""
     if not fit.has_log_likelihood:
+        return xr.DataTree.from_dict(parameter_groups(fit, draws))
+    most = max(affordable_densities(fit), FEWEST_DRAWS)
+    if rng is not None:
+        most = min(most, max(GROUP_CELLS // fit.cohort.features.size, FEWEST_REPLICATES))
+    draws = draws.thinned(most)
+    groups = parameter_groups(fit, draws) | {"log_likelihood": log_likelihood_group(fit, draws)}
+    if draws.count > 1:
+        log_priors = Draws(draws.shape, {}).with_flat(fit.log_priors(draws))
+        groups["log_prior"] = _dataset(log_priors.variables, {})
+    if rng is None:
         return xr.DataTree.from_dict(groups)
-    few = draws.thinned(scored)
-    pointwise = fit.log_likelihoods(few.flat).reshape(*few.shape, -1)
-    by_subject = _dataset({"features": pointwise}, {"features": ("subject",)})
-    groups["log_likelihood"] = by_subject.assign_coords(
-        draw=few.spacing // draws.spacing * np.arange(few.shape[1]),
-        subject=cohort.subject_ids.to_numpy(),
-    )
-    return xr.DataTree.from_dict(groups)
+    if fit.own_dims:
+        own = _dataset(draws.only(fit.own_dims).variables, fit.own_dims)
+        own = own.assign_coords({dim: v for dim, v in fit.own_coords.items() if dim in own.dims})
+        groups["posterior"] = groups["posterior"].merge(own, join="left")
+    return xr.DataTree.from_dict(groups | _predictive_groups(fit, draws, groups, rng))
+
+
+def _predictive_groups(
+    fit: Fit, draws: Draws, groups: dict[str, xr.Dataset], rng: np.random.Generator
+) -> dict[str, xr.Dataset]:
+    """With a variable for each feature, so that ArviZ never pools two units in one panel."""
+    cohort, most = fit.cohort, GROUP_CELLS // (draws.count * fit.cohort.n_features)
+    order = rng.permutation(cohort.n_subjects)
+    sizes = cohort.block_sizes.sum(1)[order]
+    subjects = np.sort(order[sizes.cumsum() - sizes < most])
+    part = cohort.take_subjects(subjects)
+    # ArviZ would take a missing value for one that lies below all its replicates.
+    if not len(rows := np.flatnonzero(~part.missing.any(1))[:most]):
+        return {}
+    replicates = np.empty((cohort.n_features, draws.count, len(rows)))
+    for k, drawn in enumerate(fit.replicates(part, draws.flat, rng)):
+        replicates[:, k] = drawn[rows].T
+    names = _variable_names(cohort.encoding.titles)
+    index = part.index[rows].to_flat_index()
+    of_rows = {
+        "target": index.to_numpy() if index.is_unique else np.arange(len(rows)),
+        "subject": ("target", part.subject_ids[part.subjects[rows]].to_numpy()),
+        "label": ("target", part.classes[part.labels[rows]].to_numpy()),
+    }
+    observed = {name: ("target", v) for name, v in zip(names, part.features[rows].T, strict=True)}
+    by_name = dict(zip(names, replicates.reshape(len(names), *draws.shape, -1), strict=True))
+    predictive = _dataset(by_name, dict.fromkeys(names, ("target",)), copy=False)
+    # LOO-PIT looks up each variable's name in the log likelihood, and must leave out whole
+    # subjects. As coordinates these are found, while `loo` and `psense` count each subject once.
+    by_subject = groups["log_likelihood"]
+    of_subject = by_subject["features"].to_numpy()[..., subjects[part.subjects[rows]]]
+    weights = dict.fromkeys(names, (("chain", "draw", "target"), of_subject))
+    by_subject = by_subject.assign_coords(target=of_rows["target"])
+    return {
+        "observed_data": xr.Dataset(observed, of_rows),
+        "posterior_predictive": predictive.assign_coords(of_rows),
+        "log_likelihood": by_subject.assign(weights).set_coords(names),
+    }
+
+
+def _variable_names(titles: list[str]) -> list[str]:
+    """A tree's variables cannot hold a slash, or be called as its dimensions are."""
+    names: list[str] = []
+    for name in (title.replace("/", "_") for title in titles):
+        while name in names or name in RESERVED:
+            name += "_"
+        names.append(name)
+    return names
 
 
 def parameters_of(idata: xr.DataTree) -> xr.Dataset:
@@ -88,71 +157,18 @@ def with_redrawn(drawn: xr.Dataset, posterior: Posterior, rng: np.random.Generat
         points = np.hstack([drawn[k].to_numpy().reshape(len(nearest), -1) for k in nodes.values])
         places = np.hstack([value.reshape(nodes.n_nodes, -1) for value in nodes.values.values()])
         nearest = KDTree(places / points.std(0)).query(points / points.std(0))[1]
-    mu, sigma = (value.reshape(*shape, *value.shape[1:]) for value in nodes.draw_at(nearest, rng))
-    return drawn.merge(_dataset({"mu": mu, "Sigma": sigma}, OF_VARIABLE))
+    again = Draws(shape, {}).with_flat(nodes.draw_at(nearest, rng))
+    return drawn.merge(_dataset(again.variables, OF_VARIABLE))
 
 
-def build_criteria(fit: Fit, idata: xr.DataTree) -> xr.Dataset:
-    """The columns of `compare_by_subject`, with subjects in order of first appearance.
-
-    A subject's `rank` is its place in an order that does not depend on that of the table's rows.
-    """
-    cohort, drawn = fit.cohort, parameters_of(idata).mean(("chain", "draw"))
-    means = {str(name): value.to_numpy()[None] for name, value in drawn.items()}
-    digests = _subject_digests(cohort)
-    pointwise = {
-        "rank": np.argsort(np.argsort(digests)),
-        "elpd_exact": np.full(cohort.n_subjects, np.nan)
-        if fit.form is None
-        else exact_loo(fit.posterior, fit.form),
-    }
-    criteria = xr.Dataset(
-        {name: ("subject", values) for name, values in pointwise.items()},
-        attrs={"fingerprint": hashlib.sha256(np.sort(digests).tobytes()).hexdigest()},
-    )
-    return with_psis_and_dic(criteria, idata, fit.log_likelihoods(means)[0])
-
-
-def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) -> xr.Dataset:
-    """`at_mean` is each subject's log likelihood at the posterior means."""
-    from arviz_stats import loo
-
-    drawn = idata["log_likelihood"]["features"].to_numpy().reshape(-1, len(at_mean))
-    elpd, k = np.full((2, len(at_mean)), np.nan)
-    good_k = 0.0
-    if len(drawn) >= FEWEST_FOR_PSIS:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Estimated shape parameter")  # `high_k` says so
-            found = loo(idata, pointwise=True)
-        elpd, k, good_k = found.elpd_i.to_numpy(), found.pareto_k.to_numpy(), found.good_k
-    p_dic = 2 * (at_mean - drawn.mean(0))
-    pointwise = {
-        "elpd_psis": elpd,
-        "p_psis": log_sum_exp(drawn, axis=0) - np.log(len(drawn)) - elpd,
-        "pareto_k": k,
-        "high_k": ~(k <= good_k),
-        "dic": 2 * (p_dic - at_mean),
-        "p_dic": p_dic,
-    }
-    return criteria.assign({name: ("subject", values) for name, values in pointwise.items()})
-
-
-def _dataset(variables: dict[str, Array], dims: dict[str, tuple[str, ...]]) -> xr.Dataset:
+def _dataset(
+    variables: dict[str, Array], dims: dict[str, tuple[str, ...]], *, copy: bool = True
+) -> xr.Dataset:
     chains, draws = next(iter(variables.values())).shape[:2]
     return xr.Dataset(
         {
-            name: (("chain", "draw", *dims.get(name, ())), np.array(v))
+            name: (("chain", "draw", *dims.get(name, ())), np.array(v, copy=copy))
             for name, v in variables.items()
         },
         coords={"chain": np.arange(chains), "draw": np.arange(draws)},
     )
-
-
-def _subject_digests(cohort: Cohort) -> Array:
-    """One number for each subject's labels and features, whatever their order."""
-    by_name = cohort.features[:, np.argsort(cohort.encoding.features)]
-    # Single precision, as logarithms differ in their last bit from machine to machine.
-    rows = pd.DataFrame(np.hstack([*np.frexp(by_name)]).astype(np.float32)).assign(c=cohort.labels)
-    digests = np.zeros(cohort.n_subjects, np.uint64)
-    np.add.at(digests, cohort.subjects, pd.util.hash_pandas_object(rows, index=False).to_numpy())
-    return digests

@@ -58,13 +58,13 @@ def fit_by_imputation(
 def _at_a_draw(cohort: Cohort, specification: Specification, rng: np.random.Generator) -> Posterior:
     """Of mu and Sigma where they have a closed form; else at the fast estimate."""
     if specification.obstacle("empirical", cohort):
-        specification = replace(specification, covariance_prior=Conjugate())
+        specification = replace(specification, covariance_prior=Conjugate(), model=None)
     method = specification.fastest_method(cohort)
     method = "empirical" if method == "nuts" else method
     posterior = fit(cohort, specification, method, Sampling(10, chains=1), rng).posterior
     if not isinstance(nodes := posterior.level(-1), Separable):
         return posterior
-    one = Posterior.single(Normal.of(nodes.kernel, *nodes.draws(1, rng)))
+    one = Posterior.single(Normal.of(nodes.kernel, nodes.draws(1, rng)))
     return replace(one, label_model=posterior.label_model)
 
 
@@ -73,6 +73,7 @@ def _pooled(fits: list[Fit], specification: Specification, rng: np.random.Genera
     last, kernel = fits[-1], specification.kernel
     most = affordable_draws(*last.cohort.class_means.shape)
     each = [own.draws.thinned(2 * most) for own in fits]
+    each = [draws.only(k for k in draws.variables if k not in last.own_dims) for draws in each]
     each = [
         draws
         if "mu" in draws.variables or own.form is None
@@ -92,7 +93,7 @@ def _pooled(fits: list[Fit], specification: Specification, rng: np.random.Genera
     flat = {name: values[chosen] for name, values in draws.flat.items()}
     nodes: Predictive = Mixed.at(kernel, flat, getattr(last.posterior.nodes, "outliers", None))
     if specification.is_separable:
-        nodes = Normal.of(kernel, nodes.values, flat["mu"], flat["Sigma"])
+        nodes = Normal.of(kernel, flat)
     posterior = Posterior.single(nodes) if draws.is_constant else Posterior.of_draws(nodes)
     posterior = replace(posterior, label_model=last.posterior.label_model)
     return ImputedFit(

@@ -15,7 +15,7 @@ MOST_SUBJECTS = 1000
 MOST_CHECKED = 1 << 12  # configurations of one subject
 MOST_WORK = 2e8  # subjects x classes x features^3
 
-SLOPES = np.geomspace(0.02, 1, 60)
+SLOPES_TRIED = np.geomspace(0.02, 1, 60)
 LARGEST_SLOPE = 0.7
 LEAST_LOG_RATIO = 5.0  # of the likelihoods at the best slope and at 1: about 150 to 1
 SMALLEST_PROBABILITY = 1e-9
@@ -27,8 +27,8 @@ def warn_if_overconfident(fit: Fit) -> None:
     if fit.form is None or fit.posterior.label_model != LabelModel():
         return
     cohort, folds = fit.form.cohort, FoldSums(fit.form)
-    left = (cohort.class_counts - cohort.block_sizes).min(0)
-    if fit.form.prior.omega is None and left.min() <= cohort.n_features:
+    left = folds.dof_left.min(0)
+    if fit.form.prior.omega is None and left.min() < cohort.n_features:
         c = left.argmin()
         warn(
             f"This model is likely to be overconfident: class {str(cohort.classes[c])!r} has only "
@@ -40,7 +40,7 @@ def warn_if_overconfident(fit: Fit) -> None:
     cheap = np.flatnonzero(
         folds.sound & (sizes * np.log2(cohort.n_classes) <= np.log2(MOST_CHECKED))
     )
-    most = min(MOST_SUBJECTS, int(MOST_WORK / (cohort.n_classes * cohort.n_features**3)))
+    most = min(MOST_SUBJECTS, int(MOST_WORK / (cohort.n_classes * cohort.values.shape[1] ** 3)))
     if not (len(cheap) and most):
         return
     chosen = cheap[:: -(-len(cheap) // most)]
@@ -62,6 +62,6 @@ def warn_if_overconfident(fit: Fit) -> None:
 
 def calibration_slope(probabilities: Array, labels: Array, weights: Array) -> tuple[float, float]:
     """The factor, up to 1, on the log odds that fits the labels best; and its gain over 1."""
-    logs = np.log(probabilities.clip(SMALLEST_PROBABILITY)) * SLOPES[:, None, None]
+    logs = np.log(probabilities.clip(SMALLEST_PROBABILITY)) * SLOPES_TRIED[:, None, None]
     fits = (logs[:, np.arange(len(labels)), labels] - log_sum_exp(logs)) @ weights
-    return float(SLOPES[fits.argmax()]), float(fits.max() - fits[-1])
+    return float(SLOPES_TRIED[fits.argmax()]), float(fits.max() - fits[-1])

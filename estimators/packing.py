@@ -27,7 +27,7 @@ from ..inference.configurations import Component
 from ..inference.label_prior import LabelModel
 from ..inference.posterior import Posterior
 from ..inference.predictive import Normal, Predictive, Student
-from ..models.closed_form import Conjugate
+from ..models.closed_form import Conjugate, slopes_in
 from ..models.kernels import Kernel, as_kernel
 from . import rounding
 from .packing_copula import pack_copula, unpack_copula
@@ -154,6 +154,7 @@ def _of_posterior(posterior: Posterior) -> tuple[Settings, Arrays]:
         "kernel": nodes.kernel,
         "predictive": tag,
         "ladder": [posterior.first_wide, posterior.sampled, posterior.tolerance],
+        "slopes": nodes.n_slopes,
     }
     if isinstance(labels, LearnedLabels):
         tag = {kind: tag for tag, (kind, _) in LABEL_MODELS.items()}[type(labels)]
@@ -172,9 +173,10 @@ def _posterior(settings: Settings, arrays: Arrays, rates: Array) -> Posterior:
     kind, names = PREDICTIVES[tag]
     parts: list[Any] = [arrays[name][None] for name in names]
     if tag == "mixed":
-        parts.append(_students(arrays) if arrays["stray_rate"].any() else None)
+        outliers = _students(arrays) if arrays["stray_rate"].any() else None
+        parts += [outliers, slopes_in({"mu": parts[0]})]
     values = {name: arrays[f"kernel_{name}"] for name in kernel.free}
-    nodes = kind(arrays["log_weights"][None], kernel, values, *parts)
+    nodes = kind(arrays["log_weights"][None], kernel, values, *parts, n_slopes=settings["slopes"])
     labels = LabelModel()
     if "learned" in settings:
         tag, given = settings["learned"]

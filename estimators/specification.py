@@ -1,13 +1,14 @@
 """What a model assumes, which methods can fit it, and `fit`, which takes it to its method."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 
 from ..data.checks import check_classes, check_observed, check_variation_within_subjects
 from ..data.cohort import Cohort
-from ..data.errors import InputError, listing
+from ..data.errors import InputError, listing, row_listing
 from ..extensions.effects.model import MixedModel, check_dense_sizes
 from ..extensions.label_models import with_label_model
 from ..extensions.shrinkage import Shrunk, with_strength
@@ -19,6 +20,7 @@ from ..inference.fit import (
     by_nuts_under,
     by_quadrature,
     warn_if_uninformed,
+    with_slopes,
 )
 from ..models.closed_form import ClosedForm, Conjugate, ConjugatePrior, CovariancePrior
 from ..models.kernels import Kernel
@@ -56,12 +58,21 @@ class Specification:
     effects: str | None = None
     tails: str = "normal"
     label_prior: str = "rates"
+    model: Callable[[Cohort, Kernel], Any] | None = None  # builds the user's own, in PyMC
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
             if (given := getattr(self, name)) not in choices:
                 allowed = ", ".join(map(repr, choices))
                 raise InputError(f"{name} must be one of {allowed}, not {given!r}.")
+        is_plain = isinstance(self.covariance_prior, Conjugate) and not any(
+            np.any(setting) for setting in astuple(self.covariance_prior)
+        )
+        if self.model is not None and not (is_plain and self.is_separable):
+            raise InputError(
+                "A model of your own states its priors and its likelihood itself. Leave out "
+                "covariance_prior, effects and tails."
+            )
         if self.heavy_tails and not self.kernel.exchangeable:
             raise InputError(
                 "Heavy tails go with the compound or the independent kernel, not with a kernel of "
@@ -81,6 +92,7 @@ class Specification:
         }
         priors = {"counts": "a prior on class counts", "neighbours": "a prior on neighbours"}
         parts = [
+            self.model is not None and "a model of your own",
             self.is_shrunk and "shrunk covariances",
             effects.get(self.effects or ""),
             self.heavy_tails and "heavy tails",
@@ -118,7 +130,8 @@ class Specification:
         """Whether a subject can be left out of a fit without fitting again."""
         plain = self.follows_the_paper(cohort) and self.label_prior == "rates"
         unsampled = method == "quadrature" or not self.kernel.free
-        return plain and isinstance(self.covariance_prior, Conjugate) and unsampled
+        conjugate = isinstance(self.covariance_prior, Conjugate) and self.model is None
+        return plain and conjugate and unsampled
 
     def fastest_method(self, cohort: Cohort) -> str:
         """Quadrature, which is NUTS's posterior without sampling, or else the fast estimate."""
@@ -130,7 +143,8 @@ class Specification:
         if method not in METHODS:
             return f"There is no method {method!r}. The methods are {listing(METHODS)}."
         ability, prior = METHODS[method], self.covariance_prior
-        if ability.needs_conjugate_prior and not isinstance(prior, ConjugatePrior):
+        conjugate = isinstance(prior, ConjugatePrior) and self.model is None
+        if ability.needs_conjugate_prior and not conjugate:
             return f"The method {method!r} needs the conjugate prior. Use NUTS (method 'nuts')."
         if not (ability.integrates_effects or self.is_separable):
             return f"The method {method!r} covers no effects or tails. Use 'empirical' or 'nuts'."
@@ -153,6 +167,18 @@ class Specification:
             raise InputError(
                 "covariance_prior must be 'shrunk', Shrunk(...), Conjugate(...), LKJ(...) or a "
                 f"function of the cohort, not {prior!r}."
+            )
+        if cohort.n_slopes and not self.is_separable:
+            raise InputError(
+                "Covariates do not go with effects or heavy tails. Leave out one or the other, or "
+                "use the stack (AutoClassifier, or no model option)."
+            )
+        if (cohort.n_slopes or self.model is not None) and not cohort.is_complete:
+            rows = cohort.index[np.flatnonzero(cohort.missing.any(1))]
+            raise InputError(
+                f"{'A model with covariates' if self.model is None else 'A model of your own'} "
+                f"needs every feature in training, and some are missing in {row_listing(rows)}. "
+                "Fill in or remove those, or use the stack (AutoClassifier, or no model option)."
             )
         if obstacle := self.obstacle(method, cohort):
             raise InputError(obstacle)
@@ -184,7 +210,11 @@ def fit(
     specification.check(method, cohort)
     kernel, prior, nuts = specification.kernel, specification.covariance_prior, method == "nuts"
     warn_if_uninformed(cohort, kernel)
-    if not specification.follows_the_paper(cohort):
+    if specification.model is not None:
+        from ..extensions.own_model import build, fit_own  # PyMC is slow to import
+
+        found = fit_own(build(specification.model, cohort, kernel), cohort, kernel, sampling, rng)
+    elif not specification.follows_the_paper(cohort):
         from ..extensions.effects.fit import fit_mixed  # numba is slow to import
 
         mixed = specification.as_mixed
@@ -201,6 +231,7 @@ def fit(
             found = by_empirical_bayes(form, sampling)
         if specification.is_shrunk:
             found = with_strength(found, form.prior)
+    found = with_slopes(found)
     if specification.label_prior == "rates":
         return found
     return with_label_model(found, specification.label_prior, sampling, rng, by_nuts=nuts)
@@ -210,10 +241,13 @@ def graph(cohort: Cohort, specification: Specification, *, collapse: bool = True
     """The PyMC model of the features that `fit` gives to NUTS."""
     from ..extensions.effects.estimate import estimate
     from ..extensions.effects.fit import graph_around
+    from ..extensions.own_model import build
     from ..models.pymc import collapsed_model, full_model
 
     specification.check("nuts", cohort)
     kernel, prior = specification.kernel, specification.covariance_prior
+    if specification.model is not None:
+        return build(specification.model, cohort, kernel)
     if not specification.follows_the_paper(cohort):
         mixed = specification.as_mixed
         return graph_around(cohort, mixed, estimate(cohort, mixed), collapse)

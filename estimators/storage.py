@@ -47,7 +47,8 @@ FORMAT = 3
 MOST_SIGMA_CELLS = 2_000_000
 TERM_STEP = 0.01  # of a subject's log densities; with more digits they could be solved for its row
 
-IDATA_GROUPS = ("posterior", "constant_data", "sample_stats", "log_likelihood")
+SHAREABLE_GROUPS = ("posterior", "constant_data", "sample_stats")
+IDATA_GROUPS = (*SHAREABLE_GROUPS, "log_likelihood", "log_prior")
 
 
 def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Dataset"]) -> None:
@@ -68,6 +69,7 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
                 for c in columns.covariates
             ],
             "probabilities": columns.probabilities,
+            "centre": columns.centre,
         },
         "classes": trained.classes.tolist(),
         "class_counts": trained.class_counts,
@@ -78,6 +80,7 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
         "tie_rate": trained.tie_rate,
         "given_away": trained.given_away,
         "lone_classes": trained.lone_classes,
+        "lone_slopes": trained.lone_slopes,
         "sets_far_apart": trained.sets_far_apart,
     }
     if trained.far_test is not None:
@@ -158,6 +161,13 @@ class SavedRecord(Record):
 
     @cached_property
     def idata(self) -> "xr.DataTree":
+        return self.parameters
+
+    def with_densities(self) -> "xr.DataTree":
+        return self.parameters
+
+    @cached_property
+    def parameters(self) -> "xr.DataTree":
         import xarray as xr
 
         from .idata import with_redrawn
@@ -171,7 +181,7 @@ class SavedRecord(Record):
 
     @cached_property
     def criteria(self) -> "xr.Dataset":
-        from .idata import with_psis_and_dic
+        from .criteria import with_psis_and_dic
 
         criteria = self._groups("criteria")["criteria"]
         if (at_mean := criteria.get("log_likelihood_at_mean")) is None:
@@ -188,8 +198,8 @@ class SavedRecord(Record):
 
 
 def whole_groups(record: Record) -> dict[str, "xr.Dataset"]:
-    """All of a record but the subjects' ids."""
-    groups = {name: group.to_dataset() for name, group in record.idata.children.items()}
+    """All of a record but the subjects' ids and rows, and their replicates."""
+    groups = {name: group.to_dataset() for name, group in record.with_densities().children.items()}
     if "log_likelihood" not in groups:
         raise InputError("This model was saved without its log likelihood. Fit it again.")
     numbered = np.arange(len(record.subject_ids))
@@ -201,14 +211,14 @@ def shareable_groups(
     record: Record, posterior: Posterior, *, with_criteria: bool
 ) -> dict[str, "xr.Dataset"]:
     """No draws by subject, and few digits: a reader could take the saved seed's noise off mu."""
-    groups = {name: group.to_dataset() for name, group in record.idata.children.items()}
-    groups.pop("log_likelihood", None)
+    groups = {name: group.to_dataset() for name, group in record.parameters.children.items()}
+    groups = {name: group for name, group in groups.items() if name in SHAREABLE_GROUPS}
     drawn, is_closed = groups["posterior"], isinstance(posterior.nodes, Student)
     if is_closed and drawn["Sigma"].size > MOST_SIGMA_CELLS:
-        drawn = drawn.drop_vars(["mu", "Sigma"])
+        drawn = drawn.drop_vars(["mu", "Sigma", "slopes"], errors="ignore")
     groups["posterior"] = drawn.assign(
         {
-            name: array.copy(data=rounded_draws(array.to_numpy(), is_mean=name == "mu"))
+            name: array.copy(data=rounded_draws(array.to_numpy(), is_mean=name in ("mu", "slopes")))
             for name, array in drawn.items()
             if name in OF_VARIABLE
         }
@@ -231,6 +241,13 @@ def _check(trained: Trained, *, log_likelihood: bool) -> None:
             "file would hold. Fit the stack (AutoClassifier, or no model option), which hides it; "
             "leave the class out (classes=, --classes); or accept a file that holds subjects' "
             "values (log_likelihood=True, --log-likelihood)."
+        )
+    if trained.lone_slopes and not log_likelihood:
+        raise InputError(
+            f"The slope of {listing(trained.lone_slopes)} rests on one subject, whose mean the "
+            "file would hold. Group rare levels, or name fewer covariates; fit the stack "
+            "(AutoClassifier, or no model option); or accept a file that holds subjects' values "
+            "(log_likelihood=True, --log-likelihood)."
         )
 
 
@@ -267,6 +284,7 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
             for name, levels, marks_blanks, is_of_target, span in columns["covariates"]
         ),
         probabilities=tuple(map(tuple, columns["probabilities"])),
+        centre=tuple(columns["centre"]),
     )
     component = unpack(settings, arrays, rates)
     if version == 2:
@@ -286,6 +304,7 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
         tie_rate=settings["tie_rate"],
         given_away=settings["given_away"],
         lone_classes=tuple(settings["lone_classes"]),
+        lone_slopes=tuple(settings["lone_slopes"]),
         sets_far_apart=settings["sets_far_apart"],
     )
 
@@ -297,13 +316,14 @@ def _tuple(items: list[Any] | None) -> tuple[Any, ...] | None:
 def _from_format_2(settings: Settings) -> Settings:
     """It had no tags, and knew nothing of ties, designs, covariates or blank labels."""
     counts = np.array(settings["class_counts"])
-    settings["columns"] |= {"covariates": [], "probabilities": []}
-    settings |= {"rates": counts / counts.sum(), "n_unlabelled": 0}
+    settings["columns"] |= {"covariates": [], "probabilities": [], "centre": []}
+    settings |= {"rates": counts / counts.sum(), "n_unlabelled": 0, "slopes": 0, "lone_slopes": []}
     settings |= {"tie_rate": None, "given_away": None, "lone_classes": [], "design": ""}
     if "variants" not in settings:
         return settings | {"estimator": "joint", "component": "posterior", "sets_far_apart": False}
     for own in settings["variants"]:
         own["component"] = "per_target" if "power" in own else "posterior"
+        own["slopes"] = 0
     settings["sources_table"] = {"columns": ["weight", "log_loss"]}
     return settings | {"estimator": "auto", "component": "stack", "sets_far_apart": True}
 

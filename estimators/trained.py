@@ -1,8 +1,8 @@
 """What a fitted estimator holds: all that it predicts with, and apart from that its record."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,20 @@ from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort, Targets
 from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
 from ..data.encoding import Encoding
-from ..data.errors import InputError, row_listing, warn
+from ..data.errors import InputError, listing, row_listing, warn
 from ..data.rows import first_copies, tie_rate
 from ..extensions.far_targets import FarTest
+from ..extensions.missing import WithMissingValues
 from ..extensions.stacking.apart import plan_apart
 from ..inference.configurations import Component, ConfigurationPosterior, Query
+from ..inference.draws import Draws
 from ..inference.fit import Fit
+from ..inference.intervals import Alternatives
 from ..inference.label_prior import LabelPrior, PriorSpec
+from ..inference.posterior import Posterior
 from ..inference.prediction import JointPrediction
+from ..inference.predictive import Student
+from .uncertainty import HalfSamples, ParameterDraws
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -40,7 +46,9 @@ class Trained:
     n_unlabelled: int = 0
     given_away: int | None = 0  # subjects whose mean would follow from a saved model, if known
     lone_classes: tuple[str, ...] = ()  # whose mean is one subject's
+    lone_slopes: tuple[str, ...] = ()  # likewise
     sets_far_apart: bool = False  # or else the model is taken at its word, far targets and all
+    halves: HalfSamples = field(default_factory=HalfSamples)
 
     @staticmethod
     def of(cohort: Cohort, component: Component, seed: int) -> "Trained":
@@ -60,6 +68,37 @@ class Trained:
         """With the true labels of a cohort that was completed, and the `rates` of the whole."""
         counts, blanks = cohort.labelled.class_counts, int((cohort.labels < 0).sum())
         return replace(self, class_counts=counts, n_unlabelled=blanks, rates=rates)
+
+    def with_training(self, cohort: PartialCohort, estimator: Any) -> "Trained":
+        """With the cohort and the unfitted estimator that it came from, for refits."""
+        if self.given_away is None and self._drawn_posterior is None:
+            raise InputError(
+                "A model of cotarget 0.1.0 cannot be refitted as it was. Fit it again."
+            )
+        ours, theirs = (
+            (each.n_subjects, [*map(str, each.classes)], replace(each.encoding, centre=()))
+            for each in (self, cohort)
+        )
+        if ours != theirs or (self.class_counts != cohort.labelled.class_counts).any():
+            raise InputError(
+                "This is not the table that the model was fitted to, which had "
+                f"{self.class_counts.sum()} labelled targets in {self.n_subjects} subjects, and "
+                f"the columns {listing(self.encoding.names, 12)} in that order."
+            )
+        return replace(self, halves=HalfSamples(estimator, cohort, self.seed))
+
+    def alternatives(self, count: int | None) -> Alternatives:
+        """For intervals: draws of the parameters where there are any, and otherwise refits."""
+        if (posterior := self._drawn_posterior) is None:
+            return self.halves.refits(count)
+        return ParameterDraws.of(posterior, self.rates * self.class_counts.sum(), self.seed, count)
+
+    @property
+    def _drawn_posterior(self) -> Posterior | None:
+        if not isinstance(self.component, WithMissingValues):
+            return None
+        nodes = (posterior := self.component.posterior).nodes
+        return posterior if isinstance(nodes, Student) or nodes.n_nodes > 1 else None
 
     def predict(
         self,
@@ -88,7 +127,8 @@ class Trained:
         query = Query(targets, label_prior, self.seed, effort, far if self.sets_far_apart else None)
         found = ConfigurationPosterior(plan_apart(self.component, query))
         target_of_row = np.where(first < 0, -1, is_first.cumsum()[first] - 1)
-        return JointPrediction(found, far, pd.Series(target_of_row, table.index))
+        rows = pd.Series(target_of_row, table.index)
+        return JointPrediction(found, far, rows, self.alternatives, at_training_rates=prior is None)
 
     def _far(self, targets: Targets) -> Array:
         if self.far_test is None:
@@ -138,15 +178,35 @@ class Record:
         return self.fit.cohort.subject_ids.to_numpy()
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
-        from .idata import build_idata  # xarray is slow to import
+    def parameters(self) -> "xr.DataTree":
+        """The part of `idata` that is quick to make."""
+        import xarray as xr  # here and below, as it is slow to import
 
-        assert self.fit is not None
-        return build_idata(self.fit, np.random.default_rng([self.seed, 1]))
+        from .idata import parameter_groups
+
+        return xr.DataTree.from_dict(parameter_groups(*self._drawn))
+
+    @cached_property
+    def idata(self) -> "xr.DataTree":
+        from .idata import build_idata
+
+        return build_idata(*self._drawn, np.random.default_rng([self.seed, 4]))
+
+    def with_densities(self) -> "xr.DataTree":
+        """`idata`, but for the rows and their replicates."""
+        from .idata import build_idata
+
+        return build_idata(*self._drawn, None)
 
     @cached_property
     def criteria(self) -> "xr.Dataset":
-        from .idata import build_criteria
+        from .criteria import build_criteria
+
+        return build_criteria(*self._drawn)
+
+    @cached_property
+    def _drawn(self) -> tuple[Fit, Draws]:
+        from .idata import all_draws
 
         assert self.fit is not None
-        return build_criteria(self.fit, self.idata)
+        return self.fit, all_draws(self.fit, np.random.default_rng([self.seed, 1]))

@@ -83,17 +83,21 @@ class Steps:
 
     @property
     def independent(self) -> JointClassifier:
-        """The paper's BDA, on the same features."""
-        options = features_alone(self.column_options)
+        """The paper's BDA, on the same features; beside the paper's model, with its covariates."""
+        options = for_one_model(
+            self.column_options, with_covariates=isinstance(self.model, JointClassifier)
+        )
         return JointClassifier(
             **options, classes=self.classes, kernel="independent", random_state=0
         )
 
 
-def features_alone(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Column options for the paper's model, which must not take covariates for features."""
-    others = [*as_list(options.get("covariates")), *(options.get("probabilities") or {}).values()]
+def for_one_model(options: Mapping[str, Any], *, with_covariates: bool) -> dict[str, Any]:
+    """Column options for the paper's model, which must not take the stack's others for features."""
     own = {name: options[name] for name in COLUMN_OPTIONS}
+    others = [*(options.get("probabilities") or {}).values()]
+    if not with_covariates:
+        others, own["covariates"] = [*as_list(own["covariates"]), *others], None
     return own | {"exclude": [*as_list(own["exclude"]), *others]} if others else own
 
 

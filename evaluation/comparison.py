@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..data.errors import InputError, listing, warn
 from ..estimators.classifiers import JointClassifier
-from ..estimators.idata import FEWEST_FOR_PSIS
+from ..estimators.criteria import FEWEST_FOR_PSIS
 
 
 def compare(models: Mapping[str, JointClassifier]) -> pd.DataFrame:

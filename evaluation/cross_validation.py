@@ -84,8 +84,8 @@ def cross_validate(
         Reduce the features to so many within each fold; see `Reduce`.
     baselines
         Of "BDA", "LDA", "QDA", "logistic" and "glm" (logistic without a penalty). They get the
-        first model's features and, but for BDA, its covariates and probabilities. A model with
-        other columns gets its own, such as "LDA [name]".
+        first model's columns, but BDA takes no probabilities, and covariates only beside a
+        `JointClassifier` that has them. A model with other columns gets its own, as "LDA [name]".
     skip_failures
         Whether a model that cannot be fitted is left out with a warning, while any other can be.
     n_jobs, seed
@@ -136,7 +136,10 @@ def cross_validate(
     suffixes = _suffixes(candidates)
     peers: dict[str, Candidate] = {}
     for name, suffix in suffixes.items():
-        peers.setdefault(suffix, candidates[name])
+        if suffix not in peers or candidates[name].cohort.n_slopes > peers[suffix].cohort.n_slopes:
+            peers[suffix] = candidates[
+                name
+            ]  # so that BDA has the slopes of any model that it meets
     facts = _facts(trial, candidates, peers, wanted)
     later = partial(_baselines, trial, peers, wanted)
     against = {name: [each + suffix for each in wanted] for name, suffix in suffixes.items()}
@@ -210,9 +213,8 @@ def _facts(
             features = f"made anew in each fold; all rows together would give {features}"
         facts[f"Features{suffix}"] = features
         if names := [each.name for each in like.cohort.encoding.covariates]:
-            facts[f"Covariates{suffix}"] = ", ".join(names) + " (not for BDA)" * (
-                "BDA" in baselines
-            )
+            is_without = "BDA" in baselines and not like.cohort.n_slopes
+            facts[f"Covariates{suffix}"] = ", ".join(names) + " (not for BDA)" * is_without
         if names := [column for _, column in like.cohort.encoding.probabilities]:
             facts[f"Probabilities{suffix}"] = ", ".join(names)
     method = " and ".join(methods)

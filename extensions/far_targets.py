@@ -36,6 +36,7 @@ class FarTest:
 
     @staticmethod
     def of(cohort: Cohort) -> "FarTest":
+        cohort = cohort.without_slopes()
         cohort = cohort.take_subjects(np.flatnonzero(sampled_subjects(cohort, MOST_TARGETS, 0)))
         outlying = outlying_cells(cohort.features, cohort.labels, cohort.encoding)
         cohort = replace(cohort, features=np.where(outlying, np.nan, cohort.features))

@@ -265,7 +265,7 @@ def _sample(
     import pytensor.tensor as pt
 
     from ..inference.nuts import sample
-    from ..models.pymc import variable_of
+    from ..models.pymc_priors import variable_of
 
     statistics = kind.statistics(cohort)
     with pm.Model() as graph:

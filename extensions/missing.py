@@ -15,7 +15,6 @@ from ..inference._subsets import subset_sizes
 from ..inference.configurations import Configurations, Query
 from ..inference.posterior import Posterior
 from ..inference.predictive import Separable, Student
-from ..models.closed_form import invert_triangular
 from .effects.predictive import Mixed, affordable_draws
 
 MOST_SUBSETS = 4096  # of all classes together; a larger subject is better served by `Mixed`
@@ -72,8 +71,8 @@ class Imputing(Student):
     @staticmethod
     def drawn_from(nodes: Student, rng: np.random.Generator) -> "Imputing":
         """With the kernel's parameters spread evenly over any first few nodes."""
-        _, _, n_classes, m = nodes.mean.shape
-        count = affordable_draws(n_classes, m)
+        n_classes, m = nodes.mean.shape[2], nodes.n_features
+        count = affordable_draws(*nodes.mean.shape[2:])
         keys = [value.reshape(len(value), -1)[:, 0] for value in nodes.values.values()]
         order = np.lexsort([np.arange(nodes.n_nodes), *keys])
         chances = (rng.random() + GOLDEN * np.arange(count)) % 1
@@ -87,16 +86,20 @@ class Imputing(Student):
         _, _, n_classes, m = self.mean.shape
         return int(n_classes * (m + n) ** 2 << n) // 8
 
-    def by_subset(self, features: Array, psi: Array | None) -> Array:
-        (count, n, m), each = features.shape, np.arange(len(features))[:, None]
-        order = np.argsort(np.isnan(features).sum(2), axis=1, kind="stable")
-        features, missing = features[each, order], np.isnan(features[each, order])
+    def by_subset(self, values: Array, psi: Array | None) -> Array:
+        (count, n, _), m, q = values.shape, self.n_features, self.n_slopes
+        each, order = np.arange(count)[:, None], np.argsort(np.isnan(values).sum(2), 1, "stable")
+        values, missing = values[each, order], np.isnan(values[each, order, q:])
         # From here on, arrays are (subsets, classes, nodes, subjects, ...).
         a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
         a = np.broadcast_to(a, (*a.shape[:-1], count)).transpose(2, 3, 4, 0, 1)
         a = a[None, :, :, each[..., None], order[:, :, None], order[:, None]]
-        rest = np.nan_to_num(features - self.mean[0].swapaxes(0, 1)[:, :, None, None])[None]
-        root = invert_triangular(self.whitener[0].swapaxes(0, 1))
+        _, slopes, root = (array[0].swapaxes(0, 1) for array in self.regression())
+        rest = values - self.mean[0].swapaxes(0, 1)[:, :, None, None]
+        if q:
+            x = rest[..., :q] @ self.whitener[0, :, :, None, :q, :q].swapaxes(0, 1).mT
+            a, rest = a + x @ x.mT, rest[..., q:] - rest[..., :q] @ slopes[:, :, None]
+        rest = np.nan_to_num(rest)[None]
         scatter = np.broadcast_to((root @ root.mT)[:, :, None], (*rest.shape[:-2], m, m))
         densities = np.zeros(rest.shape[:-2])
         for k in range(n):

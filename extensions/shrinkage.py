@@ -13,7 +13,7 @@ from ..data.checks import COLLINEAR_BELOW, check_spread
 from ..data.cohort import Cohort, inner_folds
 from ..data.errors import InputError
 from ..inference.fit import Fit
-from ..models.closed_form import Conjugate, ConjugatePrior
+from ..models.closed_form import WEAK_WEIGHT, Conjugate, ConjugatePrior
 from ..models.kernels import Compound, Kernel
 from ..models.sums import blocks_of
 
@@ -58,7 +58,7 @@ def with_strength(fit: Fit, shrunk: Conjugate) -> Fit:
 
 
 def pooled_covariance(cohort: Cohort) -> Array:
-    counts = cohort.class_counts - 1
+    counts = cohort.design_sums.dof
     return pooled_target(cohort.class_covariances * counts[:, None, None], counts)
 
 
@@ -88,6 +88,8 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
     rho = min(correlation, 0.95) if kernel.correlates else 0.0
     log_scores = -((np.log(STRENGTHS / (2 * cohort.n_features)) / LOG_SPREAD) ** 2) / 2
     for training, held_out in inner_folds(cohort, FOLDS):
+        if (training.residuals.std(0) < 1e-6 * cohort.residuals.std(0)).any():
+            continue  # it has no more targets than slopes
         classmates = held_out.block_sizes.ravel()[held_out.blocks] - 1
         # Correlated targets are worth fewer independent ones, but share only part of a loss.
         worth = 1 / np.minimum(1 + correlation * classmates, MOST_DISCOUNT)
@@ -97,7 +99,7 @@ def learned_strength(cohort: Cohort, kernel: Kernel) -> float:
 
 def correlation_within_blocks(cohort: Cohort) -> float:
     """Of two targets of one class in one subject, averaged over the features."""
-    scaled, sizes = cohort.centred / cohort.centred.std(0), cohort.block_sizes.ravel()
+    scaled, sizes = cohort.residuals / cohort.residuals.std(0), cohort.block_sizes.ravel()
     totals = np.array([np.bincount(cohort.blocks, column) for column in scaled.T])
     pairs = cohort.n_features * max(sizes @ (sizes - 1), 1)
     return float(np.clip(((totals**2).sum() - (scaled**2).sum()) / pairs, 0, 1))
@@ -108,17 +110,21 @@ class _Axes(NamedTuple):
 
     directions: Array
     scatter: Array
-    mean: Array
-    weight: Array
+    coefficients: Array  # (classes, terms, features): mu and any slopes
+    uncertainty: Array  # R^-1
 
     @staticmethod
     def of(cohort: Cohort, rho: float) -> "_Axes":
         gram = blocks_of(cohort, Compound(rho)).at({}).gram[0]
-        weight, shift = gram[:, 0, 0], gram[:, 0, 1:] / gram[:, 0, :1]
-        scatters = gram[:, 1:, 1:] - gram[:, 1:, :1] * shift[:, None]
+        p = 1 + cohort.n_slopes
+        gram[:, 1:p, 1:p] += WEAK_WEIGHT * cohort.design_sums.undetermined
+        uncertainty = np.linalg.inv(gram[:, :p, :p])
+        coefficients = uncertainty @ gram[:, :p, p:]
+        scatters = gram[:, p:, p:] - gram[:, p:, :p] @ coefficients
+        coefficients[:, 0] += cohort.class_means
         whitener = np.linalg.inv(np.linalg.cholesky(pooled_covariance(cohort)).T)
         eigenvalues, directions = np.linalg.eigh(whitener.T @ scatters @ whitener)
-        return _Axes(whitener @ directions, eigenvalues.clip(0), cohort.class_means + shift, weight)
+        return _Axes(whitener @ directions, eigenvalues.clip(0), coefficients, uncertainty)
 
 
 def _log_evidence(eigenvalues: Array, count: float) -> Array:
@@ -135,14 +141,16 @@ def _label_scores(training: Cohort, held_out: Cohort, rho: float) -> Array:
     axes, m = _Axes.of(training, rho), training.n_features
     scores = np.empty((len(STRENGTHS), len(held_out.labels), training.n_classes))
     for c, count in enumerate(training.class_counts):
-        own, rows = held_out.labels == c, (held_out.features - axes.mean[c]) @ axes.directions[c]
-        totals = np.zeros((held_out.n_subjects, m))
-        np.add.at(totals, held_out.subjects[own], rows[own])
+        residuals = held_out.features - held_out.design @ axes.coefficients[c]
+        own, z = held_out.labels == c, np.hstack([held_out.design, residuals @ axes.directions[c]])
+        totals = np.zeros((held_out.n_subjects, z.shape[1]))
+        np.add.at(totals, held_out.subjects[own], z[own])
         others = held_out.block_sizes[held_out.subjects, c] - own
         share = rho / (1 + (others - 1) * rho)
-        rows -= share[:, None] * (totals[held_out.subjects] - own[:, None] * rows)
-        variance = 1 - others * rho * share + (1 - others * share) ** 2 / axes.weight[c]
-        spread, dof = STRENGTHS[:, None] + axes.scatter[c], STRENGTHS + count - 1
+        z -= share[:, None] * (totals[held_out.subjects] - own[:, None] * z)
+        x, rows = z[:, :-m], z[:, -m:]
+        variance = 1 - others * rho * share + (x @ axes.uncertainty[c] * x).sum(1)
+        spread, dof = STRENGTHS[:, None] + axes.scatter[c], STRENGTHS + training.design_sums.dof[c]
         constant = gammaln((dof + m) / 2) - gammaln(dof / 2) - np.log(spread).sum(1) / 2
         tails = (dof + m)[:, None] / 2 * np.log1p(1 / spread @ (rows**2).T / variance)
         scores[..., c] = np.log(count) + constant[:, None] - m / 2 * np.log(variance) - tails

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import fdtri, gammaln
 
-from ..data.arrays import Array, batches_by_size, chunks
+from ..data.arrays import Array, batches_by_size, by_class_product, chunks
 from ..inference.predictive import Student
 from ..models.closed_form import invert_triangular
 
@@ -47,6 +47,13 @@ class Students:
         seen = (~np.isnan(features)).sum(1)
         tails = (dof + seen[:, None]) * np.log1p(squares / dof)
         return np.asarray(constant[seen] - (log_dets + tails) / 2)
+
+    def draw(self, labels: Array, rng: np.random.Generator) -> Array:
+        """(targets, features), for targets of these classes."""
+        noise, dof = rng.standard_normal((len(labels), self.mean.shape[1])), self.dof[labels]
+        noise *= np.sqrt(dof / rng.chisquare(dof))[:, None]
+        roots = np.linalg.cholesky(self.scale)
+        return np.asarray(self.mean[labels] + by_class_product(noise, roots.mT, labels))
 
     def limits(self, features: Array, probability: float) -> Array:
         """The squared distances (targets, classes) that are passed with this `probability`."""

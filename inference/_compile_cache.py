@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -15,8 +15,13 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.replace import clone_replace
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from ..data.arrays import Array, Tensor
+from ..models._ops import use_total
 
 
 @dataclass(frozen=True)
@@ -34,18 +39,23 @@ class Density:
 
     start: Array
     value_and_gradient: Callable[[Array], tuple[Array, Array]]
-    record: Callable[[Array], tuple[Array, ...]]  # the variables that were named, at a point
+    record: Callable[[Array], tuple[Array, ...]]  # at a point
 
 
 CACHE: deque[Compiled] = deque(maxlen=32)
 
 
 def density_of(
-    model: Any, names: list[str], start: Array | None = None, structure: object = None
+    model: Any,
+    names: Sequence[str] = (),
+    priors: Sequence[str] = (),
+    start: Array | None = None,
+    structure: object = None,
 ) -> Density:
-    """Compile `model`, unless one that differs only in its `pm.Data` was compiled before.
+    """Compile `model`, unless one that differs only in its shared data was compiled before.
 
-    Models of equal `structure` are taken to be such, which spares deriving their densities.
+    It records the variables of `names`, and then the log densities of those of `priors`. Models of
+    equal `structure` are taken to be alike, which spares deriving their densities.
     """
     # What runs only once is not worth machine code, and no C compiler is needed.
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
@@ -54,21 +64,37 @@ def density_of(
         shapes = [value.shape for value in initial]
         if start is None:
             start = np.concatenate([value.ravel() for value in initial])
+        sources = _shared_in([*model.potentials, *model.free_RVs]) if structure else []
         if known is None:
-            inputs, graphs = _flat_graphs(model, names, shapes)
+            graphs = _graphs(model, names, priors)
+            sources = sources or _shared_in(graphs)
+            inputs, graphs = _flat_graphs(model, graphs, sources, shapes)
             known = next((c for c in CACHE if _same(c, inputs, graphs)), None)
         if known is None:
             CACHE.append(known := _compile(structure, inputs, graphs))
-    data = [np.array(variable.get_value(), order="C") for variable in model.data_vars]
+    data = [np.array(variable.get_value(), order="C") for variable in sources]
     if len(known.inputs) > len(data) + 1:
         data.append(np.array([n for shape in shapes for n in shape], dtype=np.int64))
     return Density(start, partial(known.density, *data), partial(known.record, *data))
 
 
+def _graphs(model: Any, names: Sequence[str], priors: Sequence[str]) -> list[Tensor]:
+    log_density = rewrite_graph(model.logp(), include=(), custom_rewrite=in2out(use_total))
+    recorded = model.replace_rvs_by_values([model[name] for name in names]) if names else []
+    terms = (
+        model.logp([model[name] for name in priors], jacobian=False, sum=False) if priors else []
+    )
+    return [log_density, *recorded, *(term.sum() for term in terms)]
+
+
+def _shared_in(graphs: list[Tensor]) -> list[Tensor]:
+    return [each for each in graph_inputs(graphs) if isinstance(each, TensorSharedVariable)]
+
+
 def _flat_graphs(
-    model: Any, names: list[str], shapes: list[tuple[Any, ...]]
+    model: Any, graphs: list[Tensor], sources: list[Tensor], shapes: list[tuple[Any, ...]]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    replacements = {data: data.type(data.name) for data in model.data_vars}
+    replacements = {data: data.type() for data in sources}
     inputs = list(replacements.values())
     point = pt.tensor("point", shape=(sum(map(math.prod, shapes)),))
     # Lengths that follow the table are one more input, or each table would be compiled anew.
@@ -86,8 +112,7 @@ def _flat_graphs(
         part = point[first : first + size].reshape(shape) if shape else point[first]
         replacements[variable] = variable.type.filter_variable(part)
         first += size
-    recorded = model.replace_rvs_by_values([model[name] for name in names]) if names else []
-    return inputs, clone_replace([model.logp(), *recorded], replacements)
+    return inputs, clone_replace(graphs, replacements)
 
 
 def _same(known: Compiled, inputs: list[Tensor], graphs: list[Tensor]) -> bool:

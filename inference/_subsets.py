@@ -84,6 +84,19 @@ def pick(table: Array, rows: Array, *, like: Array) -> Array:
     return table.take(rows, axis=0, mode="clip")
 
 
+def subset_totals(matrices: Array) -> tuple[Array, Array]:
+    """The trace of M_S and the sum of its entries below the diagonal, for all subsets."""
+    n = len(matrices)
+    traces, below = np.zeros((2, 1 << n, *matrices.shape[2:]))
+    for k in range(n):
+        without, taken = slice(0, 1 << k), below[1 << k : 2 << k]
+        np.add(traces[without], matrices[k, k], out=traces[1 << k : 2 << k])
+        for j in range(k):
+            np.add(taken[: 1 << j], matrices[k, j], out=taken[1 << j : 2 << j])
+        taken += below[without]
+    return traces, below
+
+
 def log_minors_and_traces(matrices: Array, others: Array) -> tuple[Array, Array]:
     """log|M_S| and the trace of M_S^-1 Q_S, for all subsets.
 

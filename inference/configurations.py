@@ -190,7 +190,7 @@ class ConfigurationPosterior:
 
     def __init__(self, jobs: list[Job]) -> None:
         targets, classes = jobs[0].query.targets, jobs[0].query.prior.classes
-        self.targets, self.classes, self._jobs = targets, classes, jobs
+        self.targets, self.classes, self.jobs = targets, classes, jobs
         self.marginals = np.empty((len(targets.index), len(classes)))
         self.error = np.empty(len(targets.index))
         self.exact = np.empty(targets.n_subjects, dtype=bool)
@@ -204,12 +204,12 @@ class ConfigurationPosterior:
             self._keep(number, part)
 
     def __iter__(self) -> Iterator[Configurations]:
-        for number, job in enumerate(self._jobs):
+        for number, job in enumerate(self.jobs):
             yield self._kept.get(number) or self._keep(number, job.run())
 
     def of_subject(self, subject: int) -> Configurations:
-        number = next(k for k, job in enumerate(self._jobs) if subject in job.batch.groups)
-        job = self._jobs[number]
+        number = next(k for k, job in enumerate(self.jobs) if subject in job.batch.groups)
+        job = self.jobs[number]
         first = int(np.searchsorted(job.batch.groups, subject))
         one = slice(first, first + 1)
         if number in self._kept:
@@ -218,12 +218,12 @@ class ConfigurationPosterior:
 
     def knowing(self, labels: Array) -> "ConfigurationPosterior":
         """The same subjects, given these class numbers of their targets; -1 where unknown."""
-        priors = {id(job.query.prior): job.query.prior for job in self._jobs}
+        priors = {id(job.query.prior): job.query.prior for job in self.jobs}
         informed = {key: prior.knowing(labels) for key, prior in priors.items()}
         return ConfigurationPosterior(
             [
                 Job(component, replace(query, prior=informed[id(query.prior)]), batch)
-                for component, query, batch in self._jobs
+                for component, query, batch in self.jobs
             ]
         )
 

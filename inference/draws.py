@@ -42,6 +42,7 @@ class Draws:
     variables: dict[str, Array]  # each (chains, draws, ...)
     statistics: dict[str, Array] = field(default_factory=dict)  # the sampler's, if there was one
     spacing: int = 1  # these are every so many of the original draws
+    log_priors: dict[str, Array] = field(default_factory=dict)  # where only PyMC knows the prior
 
     @staticmethod
     def constant(sampling: Sampling, values: Mapping[str, Any]) -> "Draws":
@@ -56,6 +57,11 @@ class Draws:
     def only(self, names: Iterable[str]) -> "Draws":
         return replace(self, variables={name: self.variables[name] for name in names})
 
+    def with_flat(self, flat: Mapping[str, Array]) -> "Draws":
+        """With more variables, each (draws in all, ...)."""
+        shaped = {name: value.reshape(self.shape + value.shape[1:]) for name, value in flat.items()}
+        return replace(self, variables=self.variables | shaped)
+
     @property
     def count(self) -> int:
         return self.shape[0] * self.shape[1]
@@ -67,13 +73,12 @@ class Draws:
     def thinned(self, most: int) -> "Draws":
         """Every so many draws of each chain, to leave at most about `most` in all."""
         every = -(-self.count // max(most, self.shape[0]))
-        variables, statistics = (
+        variables, statistics, log_priors = (
             {name: values[:, ::every] for name, values in group.items()}
-            for group in (self.variables, self.statistics)
+            for group in (self.variables, self.statistics, self.log_priors)
         )
-        return Draws(
-            (self.shape[0], -(-self.shape[1] // every)), variables, statistics, self.spacing * every
-        )
+        shape = self.shape[0], -(-self.shape[1] // every)
+        return Draws(shape, variables, statistics, self.spacing * every, log_priors)
 
 
 def convergence(values: Array) -> tuple[Array, Array]:

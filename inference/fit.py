@@ -3,25 +3,27 @@
 They differ only in the values of the kernel's parameters at which they take the closed form.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from ..data.arrays import Array
+from ..data.arrays import Array, by_class_product
 from ..data.cohort import Cohort, coordinates
 from ..data.errors import listing, warn
-from ..models.closed_form import ClosedForm, Conditional, CovariancePrior
+from ..models.closed_form import SLOPES, ClosedForm, Conditional, CovariancePrior, coefficients_in
 from ..models.kernels import Kernel
 from ..models.priors import Values
+from ..models.residuals import Residuals
 from ..models.sums import log_likelihood_by_subject
-from .draws import Draws, Sampling, check_draws
+from .draws import Draws, Sampling, check_draws, convergence
 from .empirical import Laplace, empirical_bayes, laplace_approximation
 from .posterior import Posterior
-from .predictive import Normal
+from .predictive import Normal, Student
 from .quadrature import Rule, importance_sample, integrate, with_tails
 
 SUMMARY_COLUMNS = ["mean", "sd", "5%", "95%", "ess", "r_hat"]
@@ -37,6 +39,9 @@ class Fit:
     draws: Draws  # with a closed form, mu and Sigma are drawn only when they are asked for
     summary: pd.DataFrame  # a row for each parameter, but for means and covariances
     form: ClosedForm | None = None
+    # Of the other variables of a user's own model, which are among the draws.
+    own_dims: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    own_coords: dict[str, list[Any]] = field(default_factory=dict)
 
     is_separable: ClassVar[bool] = True  # whether the cohort's likelihood is eq. 6
     has_log_likelihood: ClassVar[bool] = True
@@ -45,7 +50,30 @@ class Fit:
         """(draws, subjects), at draws of all the parameters."""
         kernel = self.posterior.nodes.kernel
         values = {name: draws[name] for name in kernel.free}
-        return log_likelihood_by_subject(self.cohort, kernel, values, draws["mu"], draws["Sigma"])
+        coefficients = coefficients_in(draws)
+        return log_likelihood_by_subject(self.cohort, kernel, values, coefficients, draws["Sigma"])
+
+    def log_priors(self, draws: Draws) -> dict[str, Array]:
+        """(draws in all,) for each variable, up to a constant."""
+        if draws.log_priors:  # PyMC's flat variables add nothing
+            return {name: v.ravel() for name, v in draws.log_priors.items() if np.ptp(v)}
+        parameters = self.posterior.nodes.kernel.parameters_for(self.cohort)
+        return parameters.log_densities(draws.flat, draws.count) | self._log_priors(draws.flat)
+
+    def _log_priors(self, draws: Values) -> dict[str, Array]:
+        assert self.form is not None
+        return self.form.log_priors(draws)
+
+    def replicates(
+        self, cohort: Cohort, draws: Values, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """At each draw, new features for the targets of a cohort, given their labels."""
+        kernel = self.posterior.nodes.kernel
+        residuals, roots = Residuals(cohort, kernel, np), np.linalg.cholesky(draws["Sigma"])
+        for k, (coefficients, root) in enumerate(zip(coefficients_in(draws), roots, strict=True)):
+            values = {name: draws[name][k] for name in kernel.free}
+            drawn = residuals.draw(values, root, rng.standard_normal(cohort.features.shape))
+            yield drawn + by_class_product(cohort.design, coefficients, cohort.labels)
 
     def with_rows(self, rows: pd.DataFrame) -> Self:
         """With more parameters in its summary."""
@@ -123,21 +151,49 @@ def posterior_from_draws(draws: Draws, form: ClosedForm, laplace: Laplace) -> Po
 
 def posterior_from_full_draws(draws: Draws, kernel: Kernel) -> Posterior:
     """The normal density at each draw of mu, Sigma and the kernel's parameters."""
-    flat = draws.flat
-    values = {name: flat[name] for name in kernel.free}
-    return Posterior.single(Normal.of(kernel, values, flat["mu"], flat["Sigma"]))
+    return Posterior.single(Normal.of(kernel, draws.flat))
 
 
 def with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:
-    """One exact draw of them at each draw of the kernel's parameters."""
+    """One exact draw of them, and of any slopes, at each draw of the kernel's parameters."""
     theta = draws.only(form.kernel.free)
     if theta.is_constant:
         one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
         given = Conditional(*(np.repeat(part, draws.count, axis=0) for part in one))
     else:
         given = form.conditional(theta.flat)
-    mu, sigma = (value.reshape(*draws.shape, *value.shape[1:]) for value in given.draw(rng))
-    return replace(draws, variables=draws.variables | {"mu": mu, "Sigma": sigma})
+    return draws.with_flat(given.draw(rng, form.cohort.n_slopes))
+
+
+def with_slopes(fit: Fit) -> Fit:
+    """With a row of the summary for each class, covariate and feature."""
+    if not fit.cohort.n_slopes:
+        return fit
+    if "slopes" in fit.draws.variables:
+        x = fit.draws.flat["slopes"]
+        columns = [x.mean(0), x.std(0, ddof=1), *np.quantile(x, QUANTILES, axis=0)]
+        columns += convergence(fit.draws.variables["slopes"])
+    else:
+        columns = _exact_slopes(fit.posterior)
+    index = pd.Index(_names("slopes", SLOPES, fit.cohort), name="parameter")
+    return fit.with_rows(
+        pd.DataFrame(dict(zip(SUMMARY_COLUMNS, map(np.ravel, columns), strict=False)), index)
+    )
+
+
+def _exact_slopes(posterior: Posterior) -> list[Array]:
+    """At each node a slope is a t. The quantiles are those of a t with the mixture's moments."""
+    nodes = posterior.level(posterior.first_wide - 1)
+    assert isinstance(nodes, Student)
+    (_, slopes, root), q = nodes.regression(), nodes.n_slopes
+    weights, dof = np.exp(nodes.log_weights[0]), nodes.dof[0, 0, :, None, None] - root.shape[-1] + 1
+    mean = np.tensordot(weights, slopes[0], 1)
+    by_covariate, by_feature = (nodes.whitener[0, ..., :q, :q] ** 2).sum(-2), (root[0] ** 2).sum(-1)
+    within = np.einsum("j,jcq,jcf->cqf", weights, by_covariate, by_feature) / dof
+    with np.errstate(divide="ignore"):  # so few targets leave no finite variance
+        excess = dof / (dof - 2).clip(0)
+    scale = np.sqrt(within + np.tensordot(weights, (slopes[0] - mean) ** 2, 1) / excess)
+    return [mean, scale * np.sqrt(excess), *(mean + scale * stdtrit(dof, p) for p in QUANTILES)]
 
 
 def warn_if_uninformed(cohort: Cohort, kernel: Kernel) -> None:
@@ -176,11 +232,12 @@ def summarise_estimates(values: Values, cohort: Cohort, kernel: Kernel) -> pd.Da
 def _summary(
     cohort: Cohort, kernel: Kernel, columns: list[Array], also: Sequence[str] = ()
 ) -> pd.DataFrame:
-    coords = coordinates(cohort)
-    names = [
-        f"{name}[{', '.join(map(str, where))}]" if where else name
-        for name in kernel.free
-        for where in product(*(coords[dim] for dim in kernel.dims(name)))
-    ]
+    names = [each for name in kernel.free for each in _names(name, kernel.dims(name), cohort)]
     index = pd.Index([*names, *also], name="parameter")
     return pd.DataFrame(dict(zip(SUMMARY_COLUMNS, columns, strict=False)), index)
+
+
+def _names(name: str, dims: tuple[str, ...], cohort: Cohort) -> list[str]:
+    coords = coordinates(cohort)
+    places = product(*(coords[dim] for dim in dims))
+    return [f"{name}[{', '.join(map(str, where))}]" if where else name for where in places]

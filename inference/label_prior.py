@@ -101,6 +101,11 @@ class LabelPrior:
         own = np.where(labels[:, None] == np.arange(len(self.classes)), 0.0, -np.inf)
         return replace(self, log_factors=np.where(labels[:, None] < 0, self.log_factors, own))
 
+    def with_rates(self, rates: Array) -> "LabelPrior":
+        """With these in place of the factors of every target whose label is not known."""
+        is_known = np.isinf(self.log_factors).any(1, keepdims=True)
+        return replace(self, log_factors=np.where(is_known, self.log_factors, np.log(rates)))
+
     def of_all(self, batch: Batch, dependence: Array) -> Array:
         """(configurations, subjects) in counting order, with a `LabelModel`'s log factors."""
         rows, n = batch.rows[:1] if len(self.log_factors) == 1 else batch.rows, batch.rows.shape[1]

@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.arrays import Array, chunks, log_sum_exp
+from ..data.arrays import Array, by_class_product, chunks, log_sum_exp
+from ..data.design import DesignSums
 from ..models.closed_form import (
     ClosedForm,
     Conditional,
@@ -47,21 +48,16 @@ class FoldSums:
         present = cohort.block_sizes > 0
         sound = np.asarray((present.sum(0) - present >= 2).all(1))
         if form.prior.omega is None:
-            sound &= (cohort.class_counts - cohort.block_sizes > cohort.n_features).all(1)
+            sound &= (self.dof_left >= cohort.n_features).all(1)
         # A subject's leverages sum to more than the share of variance that it takes away.
-        scatter = cohort.class_covariances * (cohort.class_counts - 1)[:, None, None]
+        scatter = cohort.class_covariances * cohort.design_sums.dof[:, None, None]
         whitener = np.linalg.inv(np.linalg.cholesky(scatter + 1e-9 * form.omega).mT).mT
-        leverage = 1 / cohort.class_counts[cohort.labels]
-        for c, of_class in enumerate(whitener):
-            own = cohort.labels == c
-            leverage[own] += ((cohort.centred[own] @ of_class.T) ** 2).sum(1)
+        white = by_class_product(cohort.residuals, whitener.mT, cohort.labels)
+        leverage = cohort.leverages + (white**2).sum(1)
         in_doubt = np.flatnonzero(sound & (np.bincount(cohort.subjects, leverage) > 0.9))
-        for run in chunks(len(in_doubt), cells_each=scatter.size):
-            left = (
-                whitener
-                @ (self.covariances(in_doubt[run]) * self.counts(in_doubt[run])[..., None, None])
-                @ whitener.mT
-            )
+        for run in chunks(len(in_doubt), cells_each=form.cells):
+            counts = self.design(in_doubt[run]).counts[..., None, None]
+            left = whitener @ (self.covariances(in_doubt[run]) * counts) @ whitener.mT
             sound[in_doubt[run]] = np.linalg.eigvalsh(left).min((1, 2, 3)) > LEAST_VARIANCE_LEFT
         return sound
 
@@ -73,12 +69,17 @@ class FoldSums:
         own = blocks_of(part, kernel, by_subject=True).at(nodes.values, nodes.n_nodes)
         return Sums(*(total - mine.swapaxes(0, 1) for total, mine in zip(whole, own, strict=True)))
 
-    def counts(self, subjects: Array) -> Array:
-        return np.asarray(self.cohort.class_counts - self.cohort.block_sizes[subjects])[:, None]
+    def design(self, subjects: Array) -> DesignSums:
+        return DesignSums(*(each[:, None] for each in self.cohort.design_sums_without(subjects)))
+
+    @cached_property
+    def dof_left(self) -> Array:
+        """(subjects, classes): of the residuals of each fold."""
+        return self.cohort.design_sums_without(np.arange(self.cohort.n_subjects)).dof
 
     def covariances(self, subjects: Array) -> Array:
         """Each fold's sample covariances, as of one node."""
-        if self.cohort.n_subjects * self.form.omega.size <= 1 << 20:
+        if self.cohort.n_subjects * self.form.cells <= 1 << 20:
             return np.asarray(self._all_covariances[subjects])
         return self._covariances(subjects)
 
@@ -91,20 +92,20 @@ class FoldSums:
         part = self.cohort.take_subjects(subjects, keep_centre=True)
         own = blocks_of(part, Independent(), by_subject=True).at({})
         gram = self._plain.gram - own.gram.swapaxes(0, 1)
-        return weighted_covariance(gram, self.counts(subjects))
+        return weighted_covariance(gram, self.design(subjects))
 
     def omega(self, sums: Sums, subjects: Array) -> Array:
         if self.form.prior.omega is not None:
             return self.form.omega
         if self.form.empirical:
-            return self.form.delta * weighted_covariance(sums.gram, self.counts(subjects))
+            return self.form.delta * weighted_covariance(sums.gram, self.design(subjects))
         return self.form.delta * self.covariances(subjects)
 
-    def log_evidence(self, sums: Sums, omega: Array, counts: Array) -> Array:
+    def log_evidence(self, sums: Sums, omega: Array, design: DesignSums) -> Array:
         """Without the terms that depend on Omega alone."""
-        m = self.cohort.n_features
-        prior = self.form.prior.sums(omega, counts, self.cohort.class_means)
-        terms = log_evidence(sums, prior, m, np, log_determinant)
+        m, p = self.cohort.n_features, 1 + self.cohort.n_slopes
+        prior = self.form.prior.sums(omega, design, self.cohort.class_means)
+        terms = log_evidence(sums, prior, m, p, np, log_determinant)
         return np.asarray((terms + log_evidence_constant(prior.dof, self.form.delta, m)).sum(-1))
 
     def log_prior_ratio(self, values: Values, subjects: Array) -> Array | float:
@@ -128,7 +129,7 @@ class HeldOutPosterior(Posterior):
     _small: dict[int, Predictive] = field(default_factory=dict)
 
     def cells_per_subject(self, number: int) -> int:
-        return self.folds.form.omega.size * len(self.members[number])
+        return int(self.folds.form.cells * len(self.members[number]))
 
     def level(self, number: int, subjects: Array | None = None) -> Predictive:
         assert subjects is not None
@@ -142,16 +143,18 @@ class HeldOutPosterior(Posterior):
 
     def _refit(self, number: int, subjects: Array) -> Predictive:
         folds, form, nodes = self.folds, self.folds.form, super().level(number)
-        whole, counts = folds.whole_sums(nodes), folds.counts(subjects)
+        whole, design = folds.whole_sums(nodes), folds.design(subjects)
         sums, centre = folds.sums(whole, nodes, subjects), form.cohort.class_means
         omega = folds.omega(sums, subjects)
         log_weights = np.zeros((len(subjects), 1)) + nodes.log_weights
         if nodes.n_nodes > 1:
-            log_weights += folds.log_evidence(sums, omega, counts)
-            log_weights -= folds.log_evidence(whole, form.omega, form.cohort.class_counts)
+            log_weights += folds.log_evidence(sums, omega, design)
+            log_weights -= folds.log_evidence(whole, form.omega, form.cohort.design_sums)
             log_weights += folds.log_prior_ratio(nodes.values, subjects)
-        given = Conditional.of(sums, form.prior.sums(omega, counts, centre), centre)
-        return Student.of(form.kernel, nodes.values, log_weights, given).normalised()
+        given = Conditional.of(sums, form.prior.sums(omega, design, centre), centre)
+        return Student.of(
+            form.kernel, nodes.values, log_weights, given, nodes.n_slopes
+        ).normalised()
 
 
 def plan_held_out(
@@ -170,22 +173,28 @@ def exact_loo(posterior: Posterior, form: ClosedForm) -> Array:
     """log p(features | labels, other subjects) for each subject; the sum is the paper's LMPL.
 
     Omega, and an empirical Bayes estimate, stay at their values for the whole cohort. NaN for a
-    subject without which the posterior would be improper.
+    subject without which the posterior would be improper. One that alone sets a slope is predicted
+    from the weak prior that its fold would have.
     """
     folds, cohort, posterior = FoldSums(form), form.cohort, posterior.without_draws(form)
-    proper = (cohort.class_counts - cohort.block_sizes > (form.delta == 0)).all(1)
+    proper = (
+        (folds.dof_left >= (form.delta == 0)) & (cohort.class_counts > cohort.block_sizes)
+    ).all(1)
     result, pending = np.full(cohort.n_subjects, np.nan), np.flatnonzero(proper)
     for number in range(len(posterior.members)):
         nodes, previous = posterior.level(number), result[pending]
         whole = folds.whole_sums(nodes)
         omega = form.omega_at(whole)
-        log_weights = nodes.log_weights - folds.log_evidence(whole, omega, cohort.class_counts)
-        for run in chunks(len(pending), cells_each=nodes.n_nodes * form.omega.size):
-            subjects = pending[run]
-            rest = folds.log_evidence(
-                folds.sums(whole, nodes, subjects), omega, folds.counts(subjects)
-            )
+        log_weights = nodes.log_weights - folds.log_evidence(whole, omega, cohort.design_sums)
+        for run in chunks(len(pending), cells_each=nodes.n_nodes * form.cells):
+            subjects, design = pending[run], folds.design(pending[run])
+            rest = folds.log_evidence(folds.sums(whole, nodes, subjects), omega, design)
             result[subjects] = -log_sum_exp(log_weights + rest)
+            if (lone := (design.rank < cohort.design_sums.rank).any((1, 2))).any():
+                own = DesignSums(cohort.class_counts, design.rank[lone], design.undetermined[lone])
+                result[subjects[lone]] += log_sum_exp(
+                    log_weights + folds.log_evidence(whole, omega, own)
+                )
         pending = pending[~(np.abs(result[pending] - previous) < posterior.tolerance / 5)]
         if not len(pending):
             break

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from timeit import repeat
 from typing import Any
@@ -13,7 +14,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
-from ..models.closed_form import ClosedForm, CovariancePrior
+from ..models.closed_form import ClosedForm, ConjugatePrior, CovariancePrior
 from ..models.kernels import Kernel
 from ..models.pymc import collapsed_model, full_model
 from ._compile_cache import Density, density_of
@@ -38,8 +39,8 @@ def sample_collapsed(
 ) -> Draws:
     """Draws of the kernel's parameters, from chains that start scattered around the mode."""
     model = collapsed_model(form.cohort, form.kernel, form.prior)
-    structure = form.kernel, form.parameters.shapes
-    density = density_of(model, [], laplace.mode, structure)
+    structure = form.kernel, form.parameters.shapes, form.cohort.n_slopes
+    density = density_of(model, start=laplace.mode, structure=structure)
     points, statistics = _sample(density, 2 * laplace.root, settings, rng)
     return Draws(points.shape[:2], form.parameters.values(points), statistics)
 
@@ -51,19 +52,33 @@ def sample_full(
     settings: Sampling,
     rng: np.random.Generator,
 ) -> Draws:
-    """Draws of the kernel's parameters, mu and Sigma."""
-    return sample(full_model(cohort, kernel, prior), [*kernel.free, "mu", "Sigma"], settings, rng)
+    """Draws of the kernel's parameters, mu, Sigma and any slopes."""
+    model, names = full_model(cohort, kernel, prior), [*kernel.free, "mu", "Sigma"]
+    priors = [] if isinstance(prior, ConjugatePrior) else prior_names(model)
+    return sample(model, names + ["slopes"] * bool(cohort.n_slopes), settings, rng, priors=priors)
+
+
+def prior_names(model: Any) -> list[str]:
+    """The terms of a model's density, but for what it observes."""
+    return [each.name for each in (*model.free_RVs, *model.potentials)]
 
 
 def sample(
-    model: Any, names: list[str], settings: Sampling, rng: np.random.Generator, jitter: float = 1.0
+    model: Any,
+    names: list[str],
+    settings: Sampling,
+    rng: np.random.Generator,
+    jitter: float = 1.0,
+    priors: Sequence[str] = (),
 ) -> Draws:
-    """Draws of the named variables of any model."""
-    density = density_of(model, names)
+    """Draws of the named variables of any model, and the log densities of its `priors`."""
+    density = density_of(model, names, priors)
     points, statistics = _sample(density, np.array(jitter), settings, rng)
     recorded = zip(*map(density.record, points.reshape(-1, points.shape[-1])), strict=True)
-    shaped = [np.reshape(values, points.shape[:2] + values[0].shape) for values in recorded]
-    return Draws(points.shape[:2], dict(zip(names, shaped, strict=True)), statistics)
+    shaped = [np.reshape(values, points.shape[:2] + np.shape(values[0])) for values in recorded]
+    variables = dict(zip(names, shaped[: len(names)], strict=True))
+    log_priors = dict(zip(priors, shaped[len(names) :], strict=True))
+    return Draws(points.shape[:2], variables, statistics, log_priors=log_priors)
 
 
 def _sample(

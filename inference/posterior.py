@@ -250,7 +250,8 @@ def _average(
 
 def _student(form: ClosedForm, rule: Rule) -> Student:
     values = form.parameters.values(rule.points)
-    return Student.of(form.kernel, values, rule.log_weights, form.conditional(values))
+    given = form.conditional(values)
+    return Student.of(form.kernel, values, rule.log_weights, given, form.cohort.n_slopes)
 
 
 def _positive_definite(form: ClosedForm, rule: Rule) -> Rule:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ..data.errors import InputError, listing, warn
 from . import decisions
 from .configurations import ConfigurationPosterior, Configurations
 from .decisions import Loss, LossSpec, positive_number
+from .intervals import Alternatives, intervals
 
 LARGE_ERROR = 0.05
 
@@ -30,7 +32,12 @@ class JointPrediction:
         posterior: ConfigurationPosterior,
         far: Array | Callable[[], Array],
         target_of_row: "Series | None" = None,
+        alternatives: Callable[[int | None], Alternatives] | None = None,
+        *,
+        at_training_rates: bool = True,
     ) -> None:
+        self._alternatives, self._at_training_rates = alternatives, at_training_rates
+        self._intervals: dict[tuple[float, int | None], tuple[Array, str]] = {}
         self._posterior, self._targets, self._far = posterior, posterior.targets, far
         if target_of_row is None:
             target_of_row = pd.Series(np.arange(len(posterior.error)), self._targets.index)
@@ -73,6 +80,42 @@ class JointPrediction:
     def error(self) -> Series:
         """The numerical or Monte Carlo error of each target's probabilities, given the fit."""
         return self._by_row(self._posterior.error, "error")
+
+    def interval(
+        self, level: float = 0.9, positive: object = None, *, draws: int | None = None
+    ) -> pd.DataFrame:
+        """`lower` and `upper`: how far the training data leave each probability in doubt.
+
+        For a `JointClassifier` it is a credible interval, from draws of the parameters. For the
+        stack, the copula and a fast estimate it comes from refits to resampled subjects. The name
+        of the columns says which. Unlike `error`, it does not shrink with more computing.
+
+        Parameters
+        ----------
+        level
+            Strictly between 0 and 1.
+        positive
+            The class whose probability it is about.
+        draws
+            How many draws or refits; by default 400 draws, or 20 refits.
+        """
+        c = positive_number(self.classes, positive, "An interval")
+        if not (isinstance(level, Real) and 0 < level < 1):
+            raise InputError(f"level must lie strictly between 0 and 1, not {level!r}.")
+        if draws is not None and not (isinstance(draws, Integral) and draws >= 4):
+            raise InputError(f"draws must be a whole number from 4 up, not {draws!r}.")
+        if self._alternatives is None:
+            raise InputError("Held-out predictions have no intervals. Use predict_joint.")
+        if (key := (level, draws)) not in self._intervals:
+            alternatives, found = self._alternatives(draws), self._posterior
+            given = found.jobs, found.marginals, alternatives, level
+            ends = intervals(*given, with_rates=self._at_training_rates)
+            self._intervals[key] = ends, f"{100 * level:g}% {alternatives.title}"
+        (lower, upper), title = self._intervals[key]
+        table = pd.concat(
+            [self._by_row(lower[:, c], "lower"), self._by_row(upper[:, c], "upper")], axis=1
+        )
+        return table.rename_axis(columns=title)
 
     @property
     def exact(self) -> Series:

@@ -5,7 +5,7 @@ subsets of the targets at once. `Normal` is eq. 1 at draws of mu and Sigma, for 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +14,11 @@ from ..data.arrays import Array, Batch, log_sum_exp
 from ..data.cohort import Targets
 from ..models.closed_form import (
     Conditional,
+    class_parameters,
     invert_triangular,
     log_multigamma,
     not_positive_definite,
+    slopes_in,
 )
 from ..models.kernels import Kernel
 from ..models.priors import Values
@@ -27,6 +29,7 @@ from ._subsets import (
     log_minors_and_traces,
     pick,
     subset_sizes,
+    subset_totals,
 )
 from .label_prior import PriorTerms
 from .sampling.updates import SubjectPsi, Updates
@@ -44,6 +47,7 @@ class Predictive(ABC):
     kernel: Kernel
     values: Values  # the kernel's free parameters, each (nodes, ...)
     mean: Array  # (subjects, nodes, classes, features)
+    n_slopes: int = field(default=0, kw_only=True)
 
     @property
     def n_nodes(self) -> int:
@@ -96,13 +100,17 @@ class Predictive(ABC):
 
 @dataclass(frozen=True)
 class Separable(Predictive):
-    """Classes are independent, so a configuration's density is a product over classes."""
+    """Classes are independent, so a configuration's density is a product over classes.
+
+    As in `Conditional`, any covariates stand before the features, in the mean and the whitener.
+    Whitening a target's `values` then leaves, after the covariates, its residuals from the slopes.
+    """
 
     # The inverse Cholesky factor of L, or of Sigma: (subjects, nodes, classes, features, features)
     whitener: Array
 
     @abstractmethod
-    def by_subset(self, features: Array, psi: Array | None) -> Array:
+    def by_subset(self, values: Array, psi: Array | None) -> Array:
         """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
 
     @abstractmethod
@@ -110,19 +118,30 @@ class Separable(Predictive):
         """The form in which targets can be updated one at a time."""
 
     @abstractmethod
-    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
-        """Up to `count` draws of the kernel's parameters, mu and Sigma, in a random order."""
+    def draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        """Up to `count` draws of all the parameters, in a random order."""
+
+    @property
+    def n_features(self) -> int:
+        return int(self.mean.shape[-1] - self.n_slopes)
+
+    def regression(self) -> tuple[Array, Array, Array]:
+        """mu, the slopes and the root of L or Sigma, each (subjects, nodes, classes, ...)."""
+        q = self.n_slopes
+        root = invert_triangular(self.whitener[..., q:, q:])
+        slopes = -(root @ self.whitener[..., q:, :q]).mT
+        return self.mean[..., q:] - (self.mean[..., None, :q] @ slopes)[..., 0, :], slopes, root
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         batch = Batch(batch.groups, batch.rows[:, ::-1])  # as `class_subsets` numbers them
-        features = targets.features[batch.rows]
+        values = targets.values[batch.rows]
         if self.kernel.exchangeable:
-            by_subset = self.by_subset(features, None)
+            by_subset = self.by_subset(values, None)
         else:
             psi, valid = self.correlations(targets, batch)
-            by_subset = self.by_subset(features, psi)
+            by_subset = self.by_subset(values, psi)
             by_subset[:, :, ~np.broadcast_to(valid, by_subset.shape[2:])] = -np.inf
-        subsets = class_subsets(features.shape[1], by_subset.shape[1])
+        subsets = class_subsets(values.shape[1], by_subset.shape[1])
         total = pick(by_subset[:, 0], subsets[0], like=by_subset)
         for c in range(1, len(subsets)):
             total += pick(by_subset[:, c], subsets[c], like=by_subset)
@@ -138,32 +157,25 @@ class Separable(Predictive):
             weight=nodes.weight[0],
             dof=nodes.dof[0, 0],
             best=int(psi.log_weights.argmax()),
-            features=targets.features[rows],
+            values=targets.values[rows],
+            n_slopes=self.n_slopes,
             by_count=terms.by_count,
         )
         return ConjugateUpdates(model, psi, terms)
 
-    def whitened(self, features: Array) -> Array:
-        """From (subjects, n, features) to residuals (n, classes, nodes, features, subjects)."""
+    def whitened(self, values: Array) -> Array:
+        """From (subjects, n, values) to residuals (n, classes, nodes, values, subjects)."""
         if len(self.mean) > 1:
-            residuals = features.mT[:, None, None] - self.mean[..., None]
+            residuals = values.mT[:, None, None] - self.mean[..., None]
             return np.ascontiguousarray((self.whitener @ residuals).transpose(4, 2, 1, 3, 0))
         # One product for all nodes, taken from a point nearby so that an offset costs no digits.
         origin = self.mean[0, 0, 0]
         mean, whitener = self.mean[0].swapaxes(0, 1), self.whitener[0].swapaxes(0, 1)
         shift = whitener @ (origin - mean)[..., None]
         affine = np.concatenate([whitener, shift], axis=-1).reshape(-1, len(origin) + 1)
-        columns = np.ones((features.shape[1], len(origin) + 1, len(features)))
-        columns[:, :-1] = (features - origin).transpose(1, 2, 0)
-        return np.asarray(affine @ columns).reshape(-1, *mean.shape, len(features))
-
-    def gram(self, features: Array) -> Array:
-        """The lower triangle of E L^-1 E', as (n, n, classes, nodes, subjects)."""
-        white = self.whitened(features)
-        gram = np.zeros((len(white), *white.shape[:3], len(features)))
-        for j, row in enumerate(white):
-            np.einsum("icjfs,cjfs->icjs", white[j:], row, out=gram[j:, j])
-        return gram
+        columns = np.ones((values.shape[1], len(origin) + 1, len(values)))
+        columns[:, :-1] = (values - origin).transpose(1, 2, 0)
+        return np.asarray(affine @ columns).reshape(-1, *mean.shape, len(values))
 
     def correlations(self, targets: Targets, batch: Batch) -> tuple[Array, Array]:
         """Psi as (n, n, classes or 1, nodes, subjects), and where it is positive definite."""
@@ -191,7 +203,8 @@ class Separable(Predictive):
     @property
     def log_det_whitener(self) -> Array:
         """(classes, nodes, subjects)"""
-        return np.asarray(np.log(np.diagonal(self.whitener, axis1=-2, axis2=-1)).sum(-1).T)
+        diagonal = np.diagonal(self.whitener, axis1=-2, axis2=-1)
+        return np.asarray(np.log(diagonal[..., self.n_slopes :]).sum(-1).T)
 
 
 @dataclass(frozen=True)
@@ -203,50 +216,57 @@ class Student(Separable):
 
     log f(S) = lgamma_m((v+s)/2) - lgamma_m(v/2) - s/2 log|pi L|
                + (v+s-m)/2 log|A_S| - (v+s)/2 log|B_S|.
+
+    With covariates X, about their weighted mean and with the weighted scatter W in training, E is
+    the residuals from the slopes, and A gains X W^-1 X' for the slopes' uncertainty.
     """
 
     weight: Array  # R: (subjects, nodes, classes)
     dof: Array  # v: likewise
 
     @staticmethod
-    def of(kernel: Kernel, values: Values, log_weights: Array, given: Conditional) -> "Student":
+    def of(
+        kernel: Kernel, values: Values, log_weights: Array, given: Conditional, n_slopes: int = 0
+    ) -> "Student":
         if log_weights.ndim == 1:
             log_weights, given = log_weights[None], Conditional(*(part[None] for part in given))
-        whitener = invert_triangular(given.root)
-        return Student(log_weights, kernel, values, given.mean, whitener, given.weight, given.dof)
+        arrays = given.mean, invert_triangular(given.root), given.weight, given.dof
+        return Student(log_weights, kernel, values, *arrays, n_slopes=n_slopes)
 
     def as_student(self) -> "Student":
         return self
 
-    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
+    def draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
         chosen = rng.choice(self.n_nodes, count, p=np.exp(self.log_weights[0]))
-        return {name: v[chosen] for name, v in self.values.items()}, *self.draw_at(chosen, rng)
+        return {name: v[chosen] for name, v in self.values.items()} | self.draw_at(chosen, rng)
 
-    def draw_at(self, nodes: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """One draw of mu and Sigma at each of these nodes."""
+    def draw_at(self, nodes: Array, rng: np.random.Generator) -> dict[str, Array]:
+        """One draw of mu, Sigma and any slopes at each of these nodes."""
         some = self.take(nodes=nodes)
         root = invert_triangular(some.whitener[0])
-        return Conditional(some.weight[0], some.mean[0], root, some.dof[0]).draw(rng)
+        return Conditional(some.weight[0], some.mean[0], root, some.dof[0]).draw(rng, self.n_slopes)
 
     def size_terms(self, n: int) -> Array:
         """What depends on a subset's size alone, as (n + 1, classes, nodes, subjects)."""
-        m, s, v = self.mean.shape[-1], np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
+        m, s, v = self.n_features, np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
         gammas = log_multigamma((v + s) / 2, m)
         return np.asarray(gammas - gammas[0] + s * (self.log_det_whitener - m / 2 * np.log(np.pi)))
 
-    def by_subset(self, features: Array, psi: Array | None) -> Array:
-        (_, n, m), gram = features.shape, self.gram(features)
+    def by_subset(self, values: Array, psi: Array | None) -> Array:
+        n, m, q, white = values.shape[1], self.n_features, self.n_slopes, self.whitened(values)
         sizes = subset_sizes(n)
         s, v = np.arange(n + 1)[:, None, None, None], self.dof[:, :1].T
         a = (self.compound(n) if psi is None else psi) + 1 / self.weight.T
         by_size = self.size_terms(n)
-        if psi is None:  # then |A_S| too depends on the size alone
+        if q:
+            a = a + _gram(white[:, :, :, :q])
+        if follows_size := psi is None and not q:  # then |A_S| too depends on the size alone
             along_mean = 1 - self.rho + s * (self.rho + 1 / self.weight.T)
             by_size += (v + s - m) / 2 * ((s - 1) * np.log1p(-self.rho) + np.log(along_mean))
-        densities = log_minors(gram + a)
+        densities = log_minors(_gram(white[:, :, :, q:]) + a)
         densities *= pick(-(v + s) / 2, sizes, like=densities)
         densities += pick(by_size, sizes, like=densities)
-        if psi is not None:
+        if not follows_size:
             densities += pick((v + s - m) / 2, sizes, like=densities) * log_minors(a)
         return densities
 
@@ -256,24 +276,59 @@ class Normal(Separable):
     """At draws of mu and Sigma: the matrix normal density of eq. 1."""
 
     @staticmethod
-    def of(kernel: Kernel, values: Values, mu: Array, sigma: Array) -> "Normal":
-        whitener = invert_triangular(np.linalg.cholesky(sigma))
-        log_weights = np.full((1, len(mu)), -np.log(len(mu)))
-        return Normal(log_weights, kernel, values, mu[None], whitener[None])
+    def of(kernel: Kernel, draws: Values) -> "Normal":
+        """With equal weights on draws of the variables, by their names in `idata_`."""
+        mu, slopes = draws["mu"], slopes_in(draws)
+        (count, n_classes, m), q = mu.shape, slopes.shape[-2]
+        whitener = np.zeros((count, n_classes, q + m, q + m))
+        whitener[..., q:, q:] = invert_triangular(np.linalg.cholesky(draws["Sigma"]))
+        whitener[..., q:, :q] = -whitener[..., q:, q:] @ slopes.mT
+        # A covariate's unit is free here: let it be what moves a mean by a standard deviation.
+        whitener[..., range(q), range(q)] = np.abs(whitener[..., :q]).max((0, 1, 2)).clip(1e-100)
+        mean = np.concatenate([np.zeros((count, n_classes, q)), mu], axis=-1)
+        values, log_weights = (
+            {k: draws[k] for k in kernel.free},
+            np.full((1, count), -np.log(count)),
+        )
+        return Normal(log_weights, kernel, values, mean[None], whitener[None], n_slopes=q)
 
     def as_student(self) -> Student:
         """A normal is what the closed form becomes after very many training targets."""
         many = np.full(self.mean.shape[:-1], 1e8)
-        whitener = self.whitener / 1e4
-        return Student(self.log_weights, self.kernel, self.values, self.mean, whitener, many, many)
+        arrays = self.mean, self.whitener / 1e4, many, many
+        return Student(self.log_weights, self.kernel, self.values, *arrays, n_slopes=self.n_slopes)
 
-    def draws(self, count: int, rng: np.random.Generator) -> tuple[Values, Array, Array]:
-        some = self.take(nodes=rng.permutation(self.n_nodes)[:count])
-        root = invert_triangular(some.whitener[0])
-        return some.values, some.mean[0], root @ root.mT
+    def draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
+        return self.take(nodes=rng.permutation(self.n_nodes)[:count]).parameters()
 
-    def by_subset(self, features: Array, psi: Array | None) -> Array:
-        (_, n, m), gram = features.shape, self.gram(features)
-        log_det, squares = log_minors_and_traces(self.compound(n) if psi is None else psi, gram)
-        each = self.log_det_whitener - m / 2 * np.log(2 * np.pi)
-        return np.asarray(subset_sizes(n)[:, None, None, None] * each - (m * log_det + squares) / 2)
+    def parameters(self) -> dict[str, Array]:
+        """The reverse of `of`."""
+        mu, slopes, root = (each[0] for each in self.regression())
+        return {**self.values, **class_parameters(mu, root @ root.mT, slopes)}
+
+    def by_subset(self, values: Array, psi: Array | None) -> Array:
+        n, m = values.shape[1], self.n_features
+        gram = _gram(self.whitened(values)[:, :, :, self.n_slopes :])
+        sizes, each = subset_sizes(n), self.log_det_whitener - m / 2 * np.log(2 * np.pi)
+        if psi is not None:
+            log_det, squares = log_minors_and_traces(psi, gram)
+            return np.asarray(sizes[:, None, None, None] * each - (m * log_det + squares) / 2)
+        # Psi^-1 is (I - share 11') / (1 - rho).
+        s, rho, (traces, below) = (
+            np.arange(n + 1)[:, None, None, None],
+            self.rho,
+            subset_totals(gram),
+        )
+        share = rho / (along_mean := 1 + (s - 1) * rho)
+        by_size = s * each - m / 2 * ((s - 1) * np.log1p(-rho) + np.log(along_mean))
+        traces *= ((share - 1) / (1 - rho) / 2)[sizes]
+        traces += np.multiply(below, (share / (1 - rho))[sizes], out=below)
+        return np.asarray(traces + by_size[sizes])
+
+
+def _gram(white: Array) -> Array:
+    """The lower triangle of E L^-1 E' or the like, as (n, n, classes, nodes, subjects)."""
+    gram = np.zeros((len(white), *white.shape[:3], white.shape[-1]))
+    for j, row in enumerate(white):
+        np.einsum("icjfs,cjfs->icjs", white[j:], row, out=gram[j:, j])
+    return gram

@@ -47,6 +47,7 @@ from .models.priors import Uniform as Uniform
 from .models.pymc import collapsed_model as collapsed_model
 from .models.pymc import full_model as full_model
 from .models.pymc import separable_likelihood as separable_likelihood
+from .models.separable_normal import SeparableNormal as SeparableNormal
 from .models.simulate import simulate as simulate
 from .reporting.page import Report as Report
 from .reporting.page import report as report

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from cotarget.data.columns import Series
+from cotarget.data.columns import Series, class_number
 from cotarget.data.errors import listing, warn
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.scores import Scoreboard
@@ -12,9 +12,15 @@ from cotarget.inference.prediction import JointPrediction
 
 
 def by_target(
-    rows: pd.DataFrame, joint: JointPrediction, decision: Series, drops: "Series | None" = None
+    rows: pd.DataFrame,
+    joint: JointPrediction,
+    decision: Series,
+    drops: "Series | None" = None,
+    ends: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     added = joint.probabilities.add_prefix("p_").assign(decision=decision)
+    if ends is not None:
+        added = pd.concat([added, ends], axis=1)
     if drops is not None:
         added["value_of_verifying"] = drops
     if not joint.exact.all():
@@ -22,6 +28,15 @@ def by_target(
     if joint.far.any():
         added["far"] = joint.far
     return beside(rows, added)
+
+
+def interval_ends(joint: JointPrediction, level: float, positive: object) -> pd.DataFrame:
+    """For the positive class, or else for each; and in the column `interval`, what kind it is."""
+    classes = joint.classes
+    names = classes if positive is None else [classes[class_number(classes, positive)]]
+    parts = [joint.interval(level, name).add_prefix(f"p_{name}_") for name in names]
+    ends = pd.concat(parts, axis=1).rename_axis(columns=None)
+    return ends.assign(interval=str(joint.interval(level, names[0]).columns.name))
 
 
 def beside(rows: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:

@@ -89,6 +89,7 @@ columns = together(
     names(
         "--coords", "For distances between targets.  [default: x, y, z, where they exist]", "X,Y,Z"
     ),
+    names("--covariates", "Numbers or categories to condition on, such as age, sex or site."),
     names("--classes", "The classes to keep; rows of others are left out."),
 )
 
@@ -130,7 +131,6 @@ stacking = together(
         help="For the stack: new subjects have their classes by the training study's design.",
     ),
     click.option("--copula", is_flag=True, help="In place of the stack, its copula alone."),
-    names("--covariates", "For the stack: numbers or categories, such as age, sex or site."),
     click.option(
         "--probabilities",
         multiple=True,
@@ -139,8 +139,8 @@ stacking = together(
         help="For the stack: held-out probabilities of a class, from a network or a reader.",
     ),
 )
-COLUMNS = ("subject", "features", "exclude", "log", "coords", "classes")
-OF_THE_STACK = ("auto", "same_design", "copula", "covariates", "probabilities")
+COLUMNS = ("subject", "features", "exclude", "log", "coords", "classes", "covariates")
+OF_THE_STACK = ("auto", "same_design", "copula", "probabilities")
 OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior")
 OF_CV = ("paper", "subsets", "sensitivity")
 OF_NUTS = ("draws", "tune", "target_accept")
@@ -177,15 +177,18 @@ def as_typed(
     return rows.assign(**{name: typed[name] for name in others if not same[name]})
 
 
-def classifier(given: dict[str, Any], kernel: str, method: str) -> "JointClassifier":
+def classifier(
+    given: dict[str, Any], kernel: str, method: str, *, with_covariates: bool = True
+) -> "JointClassifier":
+    """Where it only stands beside the stack, it is the paper's own, without covariates."""
     from cotarget.estimators.classifiers import JointClassifier
-    from cotarget.evaluation.candidates import features_alone
+    from cotarget.evaluation.candidates import for_one_model
     from cotarget.inference.draws import Sampling
     from cotarget.models.kernels import as_kernel
 
     Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
     model = JointClassifier(
-        **features_alone(given),
+        **for_one_model(given, with_covariates=with_covariates),
         **{name: given[name] for name in ("classes", *OF_NUTS)},
         kernel=as_kernel(kernel),
         method=method,
@@ -205,7 +208,7 @@ def stack_or_copula(given: dict[str, Any]) -> dict[str, "ConditionalEstimator"]:
 
     if given["auto"] and given["copula"]:
         raise InputError("--copula takes the place of the stack, so leave out --auto.")
-    settings = {name: given[name] for name in (*COLUMNS, "covariates", "probabilities")}
+    settings = {name: given[name] for name in (*COLUMNS, "probabilities")}
     kind = CopulaClassifier if given["copula"] else AutoClassifier
     return {
         kind.tag: kind(**settings, same_design=given["same_design"], random_state=given["seed"])

@@ -44,6 +44,12 @@ def parameters(summary: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def without_slopes(summary: pd.DataFrame) -> pd.DataFrame:
+    """Of a model's `summary_`, and without the columns that only they fill."""
+    rows = summary[~summary.index.astype(str).str.startswith("slopes[")]
+    return rows.dropna(axis=1, how="all")
+
+
 def close_to_best(comparison: pd.DataFrame) -> str:
     """A sentence to follow the name of the model that `compare` ranks first."""
     others = comparison.iloc[1:]

@@ -59,8 +59,7 @@ def describe_fit(
     }
     if possible := possible_covariates(table, label, columns):
         facts["Could be covariates"] = (
-            f"{some(possible)}. The stack takes those that are known before the label "
-            "(--covariates)."
+            f"{some(possible)}. Name those that are known before the label (--covariates)."
         )
     if isinstance(model, ConditionalEstimator):
         parts = (
@@ -78,16 +77,27 @@ def describe_fit(
     assumed = model.specification()
     parts = [f"{assumed.kernel} kernel", *assumed.additions, f"by {METHODS[model.method].title}"]
     head = fields(facts | {"Model": ", ".join(parts)})
-    mu = model.idata_["posterior"]["mu"].to_numpy()
-    is_drawn = mu.shape[:2] != (1, 1)
-    form, kind = ("{:.4g} ({:.2g})", "posterior sd") if is_drawn else ("{:.4g}", "estimates")
-    cells = np.vectorize(form.format)(mu.mean((0, 1)), mu.std((0, 1)))
-    means = pd.DataFrame(cells.T, list(columns.features), trained.classes)
-    parts = [head, f"Class means ({kind})\n{means.to_string(max_rows=30, line_width=WIDTH)}"]
-    if len(model.summary_):
+    drawn = model.record_.parameters["posterior"].to_dataset()
+    kind = "estimates" if drawn["mu"].shape[:2] == (1, 1) else "posterior sd"
+    where = " at the mean covariates" * bool(columns.slopes)
+    parts = [head, f"Class means{where} ({kind})\n{_by_class(drawn['mu'])}"]
+    if columns.slopes:
+        title = f"Slopes: for a unit more, or from a category's first level ({kind})"
+        parts.append(f"{title}\n{_by_class(drawn['slopes'])}")
+    if len(summary := tables.without_slopes(model.summary_)):
         title = "Parameters" if assumed.additions else "Correlation"
-        parts.insert(1, f"{title}\n{table_text(tables.parameters(model.summary_))}")
+        parts.insert(1, f"{title}\n{table_text(tables.parameters(summary))}")
     return "\n\n".join(parts)
+
+
+def _by_class(draws: "xr.DataArray") -> str:
+    """Posterior means, each with its standard deviation if it has one."""
+    form, each = "{:.4g}" if draws.shape[:2] == (1, 1) else "{:.4g} ({:.2g})", ("chain", "draw")
+    cells = np.vectorize(form.format)(draws.mean(each), draws.std(each))
+    rows = [draws[dim].to_numpy() for dim in draws.dims[3:]]
+    index = pd.MultiIndex.from_product(rows)
+    table = pd.DataFrame(cells.reshape(len(cells), -1).T, index, draws["class"].to_numpy())
+    return table.to_string(max_rows=30, line_width=WIDTH)
 
 
 def _variants(summary: pd.DataFrame) -> str:

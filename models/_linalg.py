@@ -175,3 +175,19 @@ def block_sums_gradient(
                     gradient[pair + i * (i - 1) // 2 + j] = total
         row, pair = row + n, pair + n * (n - 1) // 2
     return gradient, by_rows
+
+
+@compiled
+def correlate(correlations: Array, rows: Array, sizes: Array) -> Array:
+    """Each block's rows times the Cholesky factor of its Psi; NaN if it has none."""
+    largest, result = _largest(sizes), np.zeros(rows.shape)
+    a = np.empty((largest, largest))
+    row = pair = 0
+    for n in sizes:
+        scale = 1.0 if _factorise_block(correlations, pair, n, a) < np.inf else np.nan
+        for i in range(n):
+            for k in range(i + 1):
+                for f in range(rows.shape[1]):
+                    result[row + i, f] += scale * a[i, k] * rows[row + k, f]
+        row, pair = row + n, pair + n * (n - 1) // 2
+    return result

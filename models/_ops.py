@@ -1,21 +1,31 @@
-"""The compiled routines of `_linalg` as PyTensor operations.
+"""The compiled routines of `_linalg` as PyTensor operations, and what else the graphs need.
 
 PyTensor's own batched Cholesky takes ten times as long to compile, and cannot batch ragged blocks.
 """
 
 import zlib
 from collections.abc import Callable, Sequence
+from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
+import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_undefined
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_default_op_cache_key
+from pytensor.tensor.math import Sum
+from pytensor.tensor.rewriting.basic import register_canonicalize, register_specialize
 
 from ..data.arrays import Tensor
 from . import _linalg
+
+Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
+
+_numbers = count()  # nutpie tells shared variables apart by name
 
 
 class CompiledOp(Op):  # type: ignore[misc]
@@ -72,10 +82,69 @@ class BlockSumsGradient(CompiledOp):
     output_ranks = (1, 2)
 
 
-invert, block_sums = Invert(), BlockSums()
+class Correlate(CompiledOp):
+    function = _linalg.correlate
+    output_ranks = (2,)
+
+
+invert, block_sums, correlate = Invert(), BlockSums(), Correlate()
 
 
 @register_funcify_default_op_cache_key(CompiledOp)  # type: ignore[untyped-decorator]
 def _numba_function(op: CompiledOp, **_: Any) -> tuple[Callable[..., Any], int]:
     # PyTensor's disk cache would otherwise outlive an upgrade of these routines.
     return type(op).function, zlib.crc32(Path(_linalg.__file__).read_bytes())
+
+
+class WithTotal(Op):  # type: ignore[misc]
+    """Some terms, with a quicker way to their sum. NUTS needs only that, and `loo` the terms."""
+
+    __props__ = ()
+
+    def make_node(self, terms: Tensor, total: Tensor) -> Any:
+        return Apply(self, [terms, total], [terms.type()])
+
+    def perform(self, node: Any, inputs: Sequence[Any], outputs: list[list[Any]]) -> None:
+        outputs[0][0] = inputs[0].copy()
+
+    def pullback(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> list[Any]:
+        return [by[0], pt.zeros_like(inputs[1])]
+
+    L_op = pullback
+
+
+@register_canonicalize  # type: ignore[untyped-decorator]
+@node_rewriter([Sum])  # type: ignore[untyped-decorator]
+def use_total(_: Any, node: Any) -> list[Tensor] | None:
+    terms = node.inputs[0].owner
+    is_whole = terms and isinstance(terms.op, WithTotal) and node.outputs[0].ndim == 0
+    return [terms.inputs[1]] if is_whole else None
+
+
+@register_specialize  # type: ignore[untyped-decorator]
+@node_rewriter([WithTotal])  # type: ignore[untyped-decorator]
+def _use_terms(_: Any, node: Any) -> list[Tensor]:
+    return [node.inputs[0]]
+
+
+def shared(value: Any) -> Tensor:
+    """Data as an input, so that one compiled graph serves every table. A diagram leaves it out.
+
+    A prior's own parameters must be `pm.Data`, or predictive sampling would draw from it afresh.
+    """
+    return pytensor.shared(np.asarray(value), name=f"data_{next(_numbers)}")
+
+
+def as_shared(arrays: Bundle) -> Bundle:
+    """The same for the arrays of a named tuple."""
+    each = (shared(v) if isinstance(v, np.ndarray) else v for v in arrays)
+    return type(arrays)(*each)
+
+
+def shape_of(value: Tensor) -> tuple[int, ...]:
+    """Lengths that `dims` set are not in a variable's type, and are worked out without a draw."""
+    if None not in value.type.shape:
+        return tuple(value.type.shape)
+    mode = pytensor.compile.mode.get_mode("FAST_COMPILE").including("ShapeOpt", "canonicalize")
+    with pytensor.config.change_flags(cxx=""):
+        return tuple(pytensor.function([], value.shape, mode=mode)().tolist())

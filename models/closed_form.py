@@ -2,6 +2,10 @@
 
 That is the evidence (eq. 12, `paper.log_evidence`) and the posterior of mu and Sigma (eq. 13,
 `paper.draw_mu_and_sigma`), here for many values of the parameters at once.
+
+With covariates, the rows of a class have the means X B, where B holds mu and the slopes, and the
+prior is flat in all of B. Then R = X' Psi^-1 X is a matrix, and each slope costs Sigma's posterior
+one degree of freedom, as mu does.
 """
 
 import math
@@ -17,20 +21,29 @@ from scipy.special import gammaln
 from ..data.arrays import Array, Tensor, chunks
 from ..data.checks import check_covariances
 from ..data.cohort import Cohort
+from ..data.design import DesignSums, about_means
 from ..data.errors import InputError
 from .kernels import Kernel, as_kernel
 from .priors import Values
 from .sums import Sums, blocks_of
 
-# The dimensions of mu and Sigma, in a PyMC model and in its draws.
+# The dimensions of the classes' parameters, in a PyMC model and in its draws.
 MU = ("class", "feature")
 SIGMA = ("class", "feature", "other_feature")
+SLOPES = ("class", "covariate", "feature")
+
+# The data that a PyMC model has if its mean is given by target, and so is not in its draws.
+BLOCKS = "target_blocks"
+
+# A slope that a class's rows leave open has a normal prior, which is worth this many targets: over
+# the covariate's range, it moves the mean by about three standard deviations.
+WEAK_WEIGHT = 0.1
 
 
 class PriorSums(NamedTuple):
     """A conjugate prior as pseudo-data, to be added to the data's sums."""
 
-    gram: Tensor  # (..., classes, 1 + features, 1 + features); the mean is relative to `centre`
+    gram: Tensor  # as that of `Sums`; the mean is relative to `centre`
     dof: Tensor  # (..., classes): of the posterior inverse Wishart, so with the data counted
 
 
@@ -104,15 +117,29 @@ class Conjugate(ConjugatePrior):
     def mean_for(self, n_classes: int, m: int) -> Array:
         return _broadcast("mean", np.asarray(self.mean, dtype=float), (n_classes, m))
 
-    def sums(self, omega: Array, counts: Array, centre: Array) -> PriorSums:
-        """The prior with this `omega`, for classes of `counts` targets centred at `centre`."""
-        n_classes, m = centre.shape
-        row = np.column_stack([np.ones(n_classes), self.mean_for(n_classes, m) - centre])
-        gram = np.zeros((*omega.shape[:-2], m + 1, m + 1))
-        gram[..., 1:, 1:] = omega
+    def sums(self, omega: Array, design: DesignSums, centre: Array) -> PriorSums:
+        """The prior with this `omega`, for classes that are centred at `centre`."""
+        (n_classes, m), p = centre.shape, 1 + design.undetermined.shape[-1]
+        row = np.zeros((n_classes, p + m))
+        row[:, 0], row[:, p:] = 1, self.mean_for(n_classes, m) - centre
+        gram = _beside(WEAK_WEIGHT * design.undetermined, omega)
         gram += self.weight * row[:, :, None] * row[:, None, :]
-        # A flat prior leaves one target to be spent on the mean.
-        return PriorSums(gram, self.delta_for(m) + counts - (self.weight == 0))
+        # A flat prior leaves one target to be spent on each term of the mean.
+        return PriorSums(gram, self.delta_for(m) + design.dof + (self.weight > 0))
+
+    def log_densities(self, omega: Array, design: DesignSums, draws: Values) -> dict[str, Array]:
+        """Eq. 10 at draws, up to constants, for each variable in which it is not flat."""
+        mu, sigma = draws["mu"], draws["Sigma"]
+        (n_classes, m), log_det = mu.shape[1:], log_determinant(sigma)
+        terms = {"Sigma": log_inverse_wishart(sigma, self.delta_for(m), omega)}
+        if self.weight:
+            gaps = (mu - self.mean_for(n_classes, m))[..., None]
+            squares = (gaps * np.linalg.solve(sigma, gaps)).sum((-2, -1))
+            terms["mu"] = -(self.weight * squares + log_det) / 2
+        if design.undetermined.any():
+            precision = np.linalg.inv(sigma)
+            terms["slopes"] = log_prior_of_slopes(design, draws["slopes"], log_det, precision)
+        return {name: term.sum(-1) for name, term in terms.items()}
 
 
 # The prior of mu and Sigma: conjugate, or a function that creates them as PyMC variables.
@@ -120,7 +147,11 @@ CovariancePrior: TypeAlias = ConjugatePrior | Callable[[Cohort], tuple[Tensor, T
 
 
 class Conditional(NamedTuple):
-    """Sigma ~ inverse Wishart(dof, L) and mu ~ N(mean, Sigma / weight): eq. 13."""
+    """Sigma ~ inverse Wishart(dof, L) and mu ~ N(mean, Sigma / weight): eq. 13.
+
+    Any covariates stand before the features, in `mean` and in `root`, whose last block is then
+    that of L. The normal is that of the class's mean at the weighted mean of its covariates.
+    """
 
     weight: Array  # (..., classes): R, the effective number of targets
     mean: Array  # (..., classes, features): eq. 7
@@ -132,32 +163,66 @@ class Conditional(NamedTuple):
         # One factorisation of [[R, R y'], [R y, L + R y y']] gives all three.
         factor = np.linalg.cholesky(sums.gram + prior.gram)
         first = factor[..., 0, 0]
-        mean = centre + factor[..., 1:, 0] / first[..., None]
+        mean = factor[..., 1:, 0] / first[..., None]
+        mean[..., -centre.shape[-1] :] += centre
         dof = np.broadcast_to(prior.dof, first.shape)
         return Conditional(first**2, mean, factor[..., 1:, 1:], dof)
 
-    def draw(self, rng: np.random.Generator) -> tuple[Array, Array]:
-        """One exact draw of mu and Sigma for each entry, by Bartlett's decomposition."""
-        m = self.mean.shape[-1]
-        bartlett = np.tril(rng.standard_normal(self.root.shape), -1)
+    def draw(self, rng: np.random.Generator, q: int = 0) -> dict[str, Array]:
+        """One exact draw of mu, Sigma and the slopes of q covariates, for each entry."""
+        mean, root = self.mean[..., q:], self.root[..., q:, q:]
+        m = mean.shape[-1]
+        bartlett = np.tril(rng.standard_normal(root.shape), -1)
         squares = rng.chisquare(self.dof[..., None] - np.arange(m))
         bartlett[..., np.arange(m), np.arange(m)] = np.sqrt(squares)
-        half = np.linalg.solve(bartlett, self.root.mT).mT
-        noise = (half @ rng.standard_normal((*self.mean.shape, 1)))[..., 0]
-        return self.mean + noise / np.sqrt(self.weight)[..., None], half @ half.mT
+        half = np.linalg.solve(bartlett, root.mT).mT
+        noise = (half @ rng.standard_normal((*mean.shape, 1)))[..., 0]
+        mean = mean + noise / np.sqrt(self.weight)[..., None]
+        scattered = self.root[..., q:, :q] + half @ rng.standard_normal((*mean.shape, q))
+        slopes = (scattered @ invert_triangular(self.root[..., :q, :q])).mT
+        mu = mean - (self.mean[..., None, :q] @ slopes)[..., 0, :]
+        return class_parameters(mu, half @ half.mT, slopes)
+
+
+def class_parameters(mu: Array, sigma: Array, slopes: Array) -> dict[str, Array]:
+    """By their names among the draws. mu is a class's mean where the centred covariates are 0."""
+    return {"mu": mu, "Sigma": sigma} | ({"slopes": slopes} if slopes.shape[-2] else {})
+
+
+def slopes_in(draws: Values) -> Array:
+    """Without covariates, an empty array of the same form."""
+    return np.asarray(draws.get("slopes", draws["mu"][..., None, :][..., :0, :]))
+
+
+def coefficients_in(draws: Values) -> Array:
+    """B, as (..., classes, terms, features): mu, and below it any slopes."""
+    return np.concatenate([draws["mu"][..., None, :], slopes_in(draws)], axis=-2)
+
+
+def log_prior_of_slopes(
+    design: DesignSums, slopes: Tensor, log_det_sigma: Tensor, precision: Tensor
+) -> Tensor:
+    """(..., classes), up to a constant. It is flat in the slopes that the design determines."""
+    squares = ((design.undetermined @ slopes) * (slopes @ precision)).sum((-2, -1))
+    n_open = 1 + design.undetermined.shape[-1] - design.rank
+    return -(WEAK_WEIGHT * squares + n_open * log_det_sigma) / 2
 
 
 def log_evidence(
-    sums: Sums, prior: PriorSums, m: Tensor, xp: ModuleType, log_det: Callable[[Tensor], Tensor]
+    sums: Sums,
+    prior: PriorSums,
+    m: Tensor,
+    p: int,
+    xp: ModuleType,
+    log_det: Callable[[Tensor], Tensor],
 ) -> Tensor:
-    """The terms of eq. 12 that depend on the kernel, for each class.
+    """The terms of eq. 12 that depend on the kernel, for each class, with p terms in its mean.
 
-    -m/2 log|Psi| - m/2 log R - dof/2 log|L|, where R |L| is the determinant of all the sums.
+    -m/2 log|Psi| - m/2 log|R| - dof/2 log|L|, where |R| |L| is the determinant of all the sums.
     """
     gram = sums.gram + prior.gram
-    return (
-        (prior.dof - m) * xp.log(gram[..., 0, 0]) - prior.dof * log_det(gram) - m * sums.log_det
-    ) / 2
+    log_r = xp.log(gram[..., 0, 0]) if p == 1 else log_det(gram[..., :p, :p])
+    return ((prior.dof - m) * log_r - prior.dof * log_det(gram) - m * sums.log_det) / 2
 
 
 def log_evidence_constant(dof: Array, delta: float, m: int) -> Array:
@@ -195,6 +260,7 @@ class ClosedForm:
         self.omega = prior.omega_for(cohort)
         self.empirical = empirical and prior.omega is None
         self._fixed_prior = self._prior_with(self.omega)
+        self.cells = self._fixed_prior.gram.size  # of the sums at one value of the parameters
 
     def log_evidence(self, values: Values) -> Array:
         """log p(features | labels, parameters), eq. 12; -inf where Psi is not positive definite.
@@ -224,17 +290,22 @@ class ClosedForm:
         parts = [Conditional.of(sums, self.prior_sums(sums), centre) for sums in self._sums(values)]
         return Conditional(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def log_priors(self, draws: Values) -> dict[str, Array]:
+        """Of mu, Sigma and the slopes. An Omega that follows the kernel is at its estimate."""
+        omega = self.omega_at(self._sums({name: draws[name][:1] for name in self.kernel.free})[0])
+        return self.prior.log_densities(omega, self.cohort.design_sums, draws)
+
     def omega_at(self, sums: Sums) -> Array:
         """Under empirical Bayes it follows the parameters: eq. 18, `paper.empirical_omega`."""
         if not self.empirical:
             return self.omega
-        return self.delta * weighted_covariance(sums.gram, self.cohort.class_counts)
+        return self.delta * weighted_covariance(sums.gram, self.cohort.design_sums)
 
     def prior_sums(self, sums: Sums) -> PriorSums:
         return self._prior_with(self.omega_at(sums)) if self.empirical else self._fixed_prior
 
     def _prior_with(self, omega: Array) -> PriorSums:
-        return self.prior.sums(omega, self.cohort.class_counts, self.cohort.class_means)
+        return self.prior.sums(omega, self.cohort.design_sums, self.cohort.class_means)
 
     def singular_subject(self, values: Values) -> InputError:
         """The error for values at which some subject's Psi is not positive definite."""
@@ -249,7 +320,7 @@ class ClosedForm:
         count = max(map(len, arrays.values()), default=1)
         return [
             self.blocks.at({k: v[run] for k, v in arrays.items()}, run.stop - run.start)
-            for run in chunks(count, cells_each=self.omega.size)
+            for run in chunks(count, cells_each=self.cells)
         ]
 
     def _log_evidence(self, sums: Sums) -> Array:
@@ -257,7 +328,7 @@ class ClosedForm:
         valid = np.isfinite(sums.log_det).all(-1)
         sums = Sums(sums.gram[valid], sums.log_det[valid])
         prior = self.prior_sums(sums)
-        terms = log_evidence(sums, prior, m, np, log_determinant)
+        terms = log_evidence(sums, prior, m, 1 + self.cohort.n_slopes, np, log_determinant)
         terms += log_evidence_constant(prior.dof, delta, m)
         if delta > 0:  # the prior's constant h of eq. 11, as far as it exists
             terms += delta / 2 * np.linalg.slogdet(self.omega_at(sums)).logabsdet
@@ -268,10 +339,13 @@ class ClosedForm:
         return total
 
 
-def weighted_covariance(gram: Array, counts: Array) -> Array:
-    """Eq. 8 over n - 1. Without correlation it is the sample covariance."""
-    scatter = gram[..., 1:, 1:] - gram[..., 1:, :1] * gram[..., :1, 1:] / gram[..., :1, :1]
-    return np.asarray(scatter / (counts[..., None, None] - 1))
+def weighted_covariance(gram: Array, design: DesignSums) -> Array:
+    """Eq. 8 over its degrees of freedom. Without correlation it is the sample covariance."""
+    scatter, q = about_means(gram), design.undetermined.shape[-1]
+    if q:
+        slopes = np.linalg.solve(scatter[..., :q, :q] + design.undetermined, scatter[..., :q, q:])
+        scatter = scatter[..., q:, q:] - scatter[..., q:, :q] @ slopes
+    return np.asarray(scatter / design.dof[..., None, None])
 
 
 def not_positive_definite(subject: object, kernel: Kernel) -> InputError:
@@ -282,12 +356,26 @@ def not_positive_definite(subject: object, kernel: Kernel) -> InputError:
     )
 
 
+def _beside(of_slopes: Array, omega: Array) -> Array:
+    """The block diagonal matrix of a zero and these two."""
+    p, shape = 1 + of_slopes.shape[-1], np.broadcast_shapes(of_slopes.shape[:-2], omega.shape[:-2])
+    gram = np.zeros((*shape, p + omega.shape[-1], p + omega.shape[-1]))
+    gram[..., 1:p, 1:p], gram[..., p:, p:] = of_slopes, omega
+    return gram
+
+
 def _broadcast(name: str, given: Array, shape: tuple[int, ...]) -> Array:
     if given.shape != shape[len(shape) - given.ndim :] or not np.isfinite(given).all():
         raise InputError(
             f"{name} must be finite, of shape {shape[1:]} or {shape}; it has shape {given.shape}."
         )
     return np.broadcast_to(given, shape)
+
+
+def log_inverse_wishart(sigma: Array, delta: float, omega: Array) -> Array:
+    """Without its constant."""
+    trace = (np.linalg.inv(sigma) * omega).sum((-2, -1))
+    return np.asarray(-((delta + sigma.shape[-1] + 1) * log_determinant(sigma) + trace) / 2)
 
 
 def log_multigamma(a: Array, m: int) -> Array:

@@ -182,6 +182,14 @@ class Parameters:
             total += prior.log_density(x)
         return np.asarray(total)
 
+    def log_densities(self, values: Values, count: int) -> dict[str, Array]:
+        """The prior of each parameter itself, at `count` values."""
+        terms = {}
+        for name, where in self.places():
+            pairs = zip(self.priors[where], np.reshape(values[name], (count, -1)).T, strict=True)
+            terms[name] = np.sum([prior.log_density(x) for prior, x in pairs], axis=0)
+        return terms
+
     def constrain(self, points: Array) -> Array:
         lower, upper = self._support
         width = np.where(self.bounded, upper - lower, 1.0)

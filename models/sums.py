@@ -125,13 +125,12 @@ class RaggedBlocks(NamedTuple):
             offsets = cohort.coords[members[:, later]] - cohort.coords[members[:, earlier]]
             gaps.append(kernel.gaps(offsets.reshape(-1, cohort.coords.shape[1])))
         blocks = np.concatenate([batch.groups for batch in batches])
-        order = np.concatenate([batch.rows.ravel() for batch in batches])
         sizes, classes = cohort.block_sizes.ravel()[blocks], blocks % cohort.n_classes
         return RaggedBlocks(
             kernel=kernel,
             gaps=np.concatenate(gaps),
             pair_class=np.repeat(classes, sizes * (sizes - 1) // 2),
-            rows=rows_of(cohort, order),
+            rows=rows_of(cohort, block_order(cohort)),
             sizes=sizes,
             owners=blocks if by_subject else classes,
             counts=cohort.block_sizes if by_subject else cohort.class_counts,
@@ -144,10 +143,14 @@ class RaggedBlocks(NamedTuple):
         else:
             from ._ops import block_sums
 
+        pairs = self.correlations(values, xp)
+        return Sums(*block_sums(pairs, self.rows, self.sizes, self.owners, self.counts.ravel()))
+
+    def correlations(self, values: Values, xp: ModuleType) -> Tensor:
+        """Of each pair."""
         if self.kernel.per_class:
             values = {name: value[self.pair_class] for name, value in values.items()}
-        pairs = self.kernel.between(self.gaps, values, xp)
-        return Sums(*block_sums(pairs, self.rows, self.sizes, self.owners, self.counts.ravel()))
+        return self.kernel.between(self.gaps, values, xp)
 
     def at(self, values: Values, count: int = 1) -> Sums:
         p, owners = self.rows.shape[1], self.counts.size
@@ -173,6 +176,11 @@ class RaggedBlocks(NamedTuple):
 Blocks: TypeAlias = PooledBlocks | RaggedBlocks
 
 
+def block_order(cohort: Cohort) -> Array:
+    """The targets as `RaggedBlocks` lays them out."""
+    return np.concatenate([batch.rows.ravel() for batch in batches_by_size(cohort.blocks)])
+
+
 def rows_of(cohort: Cohort, targets: Array | slice = slice(None)) -> Array:
     """Z for these targets, row by row in memory."""
     design, centred = cohort.design[targets], cohort.centred[targets]
@@ -188,21 +196,20 @@ def log_likelihood(
 
 
 def log_likelihood_by_subject(
-    cohort: Cohort, kernel: Kernel, values: Values, mu: Array, sigma: Array
+    cohort: Cohort, kernel: Kernel, values: Values, coefficients: Array, sigma: Array
 ) -> Array:
-    """(draws, subjects), for draws of the kernel's parameters, of mu and of Sigma."""
-    m = cohort.n_features
-    # Residuals are Z [-mu, I]', so their weighted squares are the sums times this form.
+    """(draws, subjects), for draws of the kernel's parameters, of B and of Sigma."""
+    m, offsets = cohort.n_features, -coefficients.mT
+    offsets[..., 0] += cohort.class_means
+    # Residuals are Z [-B', I]', so their weighted squares are the sums times this form.
     root = np.linalg.cholesky(sigma)
     identity = np.broadcast_to(np.eye(m), sigma.shape)
-    whiten = np.linalg.solve(
-        root, np.concatenate([(cohort.class_means - mu)[..., None], identity], axis=-1)
-    )
+    whiten = np.linalg.solve(root, np.concatenate([offsets, identity], axis=-1))
     forms = whiten.mT @ whiten
     log_det_sigma = 2 * np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(-1)
 
-    result = np.empty((len(mu), cohort.n_subjects))
-    each = forms[0].size + 3 * cohort.n_classes * len(mu)
+    result = np.empty((len(sigma), cohort.n_subjects))
+    each = forms[0].size + 3 * cohort.n_classes * len(sigma)
     for subjects in chunks(cohort.n_subjects, cells_each=each):
         part = cohort.take_subjects(np.arange(cohort.n_subjects)[subjects], keep_centre=True)
         log_det_psi, squares = blocks_of(part, kernel, by_subject=True).traces(values, forms)

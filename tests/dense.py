@@ -10,10 +10,11 @@ from scipy import stats
 from scipy.special import logsumexp, multigammaln
 
 XYZ = ["x", "y", "z"]
+COVARIATES = ["age", "site", "depth"]
 
 
 def features_of(table):
-    return [name for name in table if name not in ("subject", "label", *XYZ)]
+    return [name for name in table if name not in ("subject", "label", *XYZ, *COVARIATES)]
 
 
 def compound(rho):
@@ -34,25 +35,35 @@ def psi(rows, kernel):
     return np.where(np.eye(len(rows)), 1.0, (subjects[:, None] == subjects) * kernel(rows))
 
 
+def design(rows):
+    """Ones and, if the table has covariates, those as they stand, with east as the first site."""
+    if "site" not in rows:
+        return np.ones((len(rows), 1))
+    sites = (rows["site"] == name for name in ("north", "west"))
+    return np.column_stack([np.ones(len(rows)), rows["age"], *sites, rows["depth"]])
+
+
 def paper_omega(table):
-    names = features_of(table)
-    return {
-        c: (len(names) - 1) * rows[names].cov().to_numpy() for c, rows in table.groupby("label")
-    }
+    names, omega = features_of(table), {}
+    for c, rows in table.groupby("label"):
+        x, y = design(rows), rows[names].to_numpy()
+        slopes, _, rank, _ = np.linalg.lstsq(x, y)
+        omega[c] = (len(names) - 1) * (y - x @ slopes).T @ (y - x @ slopes) / (len(y) - rank)
+    return omega
 
 
-def class_evidence(y, correlations, omega, delta=None):
-    """One class's factor of eq. 12, by default with delta = m - 1."""
-    n, m = y.shape
-    inverse = np.linalg.inv(correlations)
-    weight = inverse.sum()
-    residuals = y - inverse.sum(0) @ y / weight
+def class_evidence(y, correlations, omega, delta=None, x=None):
+    """One class's factor of eq. 12, by default with delta = m - 1 and a mean of one term."""
+    (n, m), x = y.shape, np.ones((len(y), 1)) if x is None else x
+    inverse, p = np.linalg.inv(correlations), x.shape[1]
+    weight = x.T @ inverse @ x
+    residuals = y - x @ np.linalg.solve(weight, x.T @ inverse @ y)
     delta = delta or m - 1
-    dof = delta + n - 1
+    dof = delta + n - p
     return (
         multigammaln(dof / 2, m)
-        - (n - 1) * m / 2 * np.log(np.pi)
-        - m / 2 * (np.log(weight) + np.linalg.slogdet(correlations)[1])
+        - (n - p) * m / 2 * np.log(np.pi)
+        - m / 2 * (np.linalg.slogdet(weight)[1] + np.linalg.slogdet(correlations)[1])
         - dof / 2 * np.linalg.slogdet(omega + residuals.T @ inverse @ residuals)[1]
         + (delta / 2 * np.linalg.slogdet(omega)[1] if m > 1 else 0)
     )
@@ -61,7 +72,7 @@ def class_evidence(y, correlations, omega, delta=None):
 def log_evidence(table, kernel, omega=None):
     omega, names = omega or paper_omega(table), features_of(table)
     return sum(
-        class_evidence(rows[names].to_numpy(), psi(rows, kernel), omega[c])
+        class_evidence(rows[names].to_numpy(), psi(rows, kernel), omega[c], x=design(rows))
         for c, rows in table.groupby("label")
     )
 
@@ -93,7 +104,7 @@ def configurations(train, subject, kernels, log_weights=None, prior=None, omega=
         rows = pd.concat([train[train["label"] == c], added])
         y = rows[names].to_numpy()
         by_subset[c, chosen] = np.array(
-            [class_evidence(y, psi(rows, k), omega[c], delta) for k in kernels]
+            [class_evidence(y, psi(rows, k), omega[c], delta, design(rows)) for k in kernels]
         )
     labelings = list(product(classes, repeat=n))
     log_densities = np.array(

@@ -84,3 +84,17 @@ def tied(subjects, n, seed=0, shared=0.0, nearness=0.0, scale=1.0, likeness=0.0,
     columns = {"label": np.where(ndtr(z) < p, "b", "a"), "x": x, "f1": f1, "f2": f2, "p": p}
     table = pd.DataFrame({name: values.ravel() for name, values in columns.items()})
     return table.assign(subject=[f"s{k}" for k in np.arange(subjects).repeat(n)])
+
+
+def with_covariates(table, seed=0, size=1.0):
+    """Adds a subject's age and site and a target's depth, which move the features of each class."""
+    rng, names = np.random.default_rng([seed, 6]), features_of(table)
+    subject, ids = pd.factorize(table["subject"])
+    age = rng.normal(60, 10, len(ids))[subject]
+    site, depth = rng.permutation(len(ids))[subject] % 3, rng.random(len(table))
+    x = np.column_stack([(age - 60) / 10, site == 1, site == 2, 2 * depth - 1])
+    slopes = np.random.default_rng(98).standard_normal((12, 4, len(names)))
+    label = pd.factorize(table["label"], sort=True)[0]
+    shifts = size * np.einsum("tq,tqf->tf", x, (slopes[0] + 0.3 * slopes[1:])[label])
+    table = table.assign(**(table[names] + shifts))
+    return table.assign(age=age, site=np.array(["east", "north", "west"])[site], depth=depth)

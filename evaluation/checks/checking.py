@@ -111,11 +111,11 @@ def check_cohort(cohort: Cohort, specification: Specification, resampler: Resamp
     prior = prior if isinstance(prior, Conjugate) else Conjugate()
     Specification(kernel, prior).check("empirical", cohort)
     check_covariances(cohort)
+    features, cohort = ties.feature_table(cohort), cohort.adjusted()
     form = ClosedForm(cohort, kernel, prior)
     residuals, table = residuals_at(form, laplace_approximation(form).mode), Table1.of(cohort)
     targets = outliers.marked(outliers.target_table(cohort, residuals), resampler.level)
     subjects = outliers.marked(outliers.subject_table(cohort, residuals), resampler.level)
-    features = ties.feature_table(cohort)
     findings = {
         "separability": check_separability(residuals, table, resampler),
         "independent classes": check_classes_independent(cohort, residuals, table, resampler),

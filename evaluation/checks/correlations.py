@@ -28,7 +28,7 @@ class Table1:
 
     @staticmethod
     def of(cohort: Cohort) -> "Table1":
-        x, features = cohort.centred, list(cohort.encoding.features)
+        x, features = cohort.residuals, list(cohort.encoding.features)
         within = {
             name: pd.DataFrame(x[cohort.labels == c], columns=features).corr()
             for c, name in enumerate(cohort.classes)

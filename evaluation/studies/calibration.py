@@ -71,7 +71,7 @@ def parameter_ranks(
     table = truth.training_table(subjects, rng)
     fitted = _classifier(truth.kernel, "nuts", rng).set_params(collapse=model == "collapsed")
     cohort = fitted.cohort(table, "label")
-    posterior = fitted.fit_cohort(cohort).idata_["posterior"]
+    posterior = fitted.fit_cohort(cohort).record_.parameters["posterior"]
     true = truth.values | {"mu": truth.mu, "Sigma": truth.sigma}
     stacked = {
         name: np.concatenate([[value], posterior[name].to_numpy()[0, ::THINNING]])
@@ -91,7 +91,7 @@ def _quantities(cohort: Cohort, kernel: Kernel, draws: dict[str, Array]) -> pd.D
     mu, sigma = draws["mu"], draws["Sigma"]
     values = {name: draws[name] for name in kernel.free}
     # Only a quantity that involves the data would expose a sampler that returned the prior.
-    log_likelihood = log_likelihood_by_subject(cohort, kernel, values, mu, sigma).sum(1)
+    log_likelihood = log_likelihood_by_subject(cohort, kernel, values, mu[:, :, None], sigma).sum(1)
     return pd.DataFrame(
         values
         | {"mu[a, f1]": mu[:, 0, 0], "mu[b, f3]": mu[:, 1, 2]}

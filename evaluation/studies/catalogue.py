@@ -11,7 +11,7 @@ import xarray as xr
 from ...data.errors import InputError, listing
 from ...estimators.classifiers import as_seed
 from ...models.liver import DESIGNS, LARGEST_SEPARATION
-from . import calibration, paper, power
+from . import calibration, coverage, paper, power
 from .replicates import Study
 
 STUDIES = {
@@ -60,6 +60,12 @@ STUDIES = {
         rows="probability",
         summarise=calibration.as_frequencies,
     ),
+    "intervals": Study(
+        "How often 90% intervals hold the true probability, on tables simulated from the model",
+        coverage.interval_coverage,
+        {"estimator": ("nuts", "quadrature", "empirical"), "subjects": (16, 60, 250)},
+        rows="targets",
+    ),
 }
 
 
@@ -77,6 +83,7 @@ ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "truth": _one_of(*power.TRUTHS),
     "model": _one_of(*STUDIES["sbc"].scenarios["model"]),
     "fit": _one_of(*STUDIES["calibration"].scenarios["fit"]),
+    "estimator": _one_of(*coverage.ESTIMATORS),
     "kernel": _one_of(*calibration.KERNELS),
 }
 
@@ -97,7 +104,7 @@ def study(
     Parameters
     ----------
     name
-        table3, figure3, misspecification, checks, sbc or calibration.
+        table3, figure3, misspecification, checks, sbc, calibration or intervals.
     replicates
         Of each scenario; by default 200, and 500 for the checks.
     seed, n_jobs

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from ...data.arrays import Array, Tensor, batches_by_size
 from ...data.cohort import PartialCohort
 from ...data.errors import InputError
-from ...models.pymc import variable_of
+from ...models.pymc_priors import variable_of
 from .dependence import SHARE, SHARED, Dependence, Family, unlikeness
 from .latent import edges_of, ends_of
 from .model import CopulaFit

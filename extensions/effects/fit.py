@@ -1,6 +1,7 @@
 """From a cohort to a posterior under effects, heavy tails or missing values."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,20 +14,23 @@ from ...inference.fit import Fit, summarise_draws, summarise_estimates
 from ...inference.label_prior import LabelModel
 from ...inference.posterior import Posterior
 from ...inference.predictive import Predictive, Student
-from ...models.closed_form import Conditional, Conjugate, ConjugatePrior
+from ...models.closed_form import Conditional, Conjugate, ConjugatePrior, log_inverse_wishart
 from ...models.kernels import Kernel
 from ...models.priors import Values
 from ...models.sums import Sums
 from ..shrinkage import Shrunk, with_strength
 from .estimate import Estimate, estimate
-from .model import OF_VARIABLE, MixedModel
+from .model import OF_VARIABLE, OUTLIER_PRIOR, MixedModel, effect_prior
 from .predictive import Mixed, affordable_draws
 
 # Which targets are outliers is summed over up to this many ways, and beyond that sampled.
 MOST_PATTERNS = 256
 
 
+@dataclass(frozen=True, kw_only=True)
 class MixedFit(Fit):
+    estimate: Estimate  # which gave the priors their scales
+
     is_separable = False
 
     def log_likelihoods(self, draws: Values) -> Array:
@@ -38,6 +42,31 @@ class MixedFit(Fit):
             for subject, rows in zip(*batch, strict=True):
                 result[:, subject] = _log_likelihood(nodes, cohort, rows, rng)
         return result
+
+    def _log_priors(self, draws: Values) -> dict[str, Array]:
+        cohort, prior = self.estimate.winsorised, self.estimate.prior
+        terms = prior.log_densities(prior.omega_for(cohort), cohort.design_sums, draws)
+        for name in ("subject_covariance", "class_covariance"):
+            if name in draws:
+                terms[name] = log_inverse_wishart(draws[name], *effect_prior(cohort))
+        if "stray_rate" in draws:
+            terms["stray_rate"] = OUTLIER_PRIOR.log_density(draws["stray_rate"])
+        return terms
+
+    def replicates(
+        self, cohort: Cohort, draws: Values, rng: np.random.Generator
+    ) -> Iterator[Array]:
+        """With new effects and new outliers."""
+        owners = {"subject_covariance": cohort.subjects, "class_covariance": cohort.blocks}
+        for k, drawn in enumerate(super().replicates(cohort, draws, rng)):
+            for name, of_row in owners.items():
+                if name in draws:
+                    noise = rng.standard_normal((of_row.max() + 1, cohort.n_features))
+                    drawn += noise[of_row] @ np.linalg.cholesky(draws[name][k]).T
+            if (outliers := self.estimate.outliers) is not None:
+                rows = rng.random(len(drawn)) < draws["stray_rate"][k]
+                drawn[rows] = outliers.draw(cohort.labels[rows], rng)
+            yield drawn
 
 
 def fit_mixed(
@@ -90,11 +119,10 @@ def _at_estimate(
     if assumed.is_separable:
         nodes = _closed_form(kernel, found, assumed)
         draws = draws.thinned(affordable_draws(*point.mean.shape) * 2)
-        _, mu, sigma = nodes.draws(draws.count, rng)
-        draws = _with(draws, mu=mu, Sigma=sigma)
+        draws = draws.with_flat(nodes.draws(draws.count, rng))
     shown = {**point.values, **_scalars(one, cohort)}
     summary = summarise_estimates(shown, cohort, kernel)
-    return MixedFit(cohort, Posterior.single(nodes), draws, summary)
+    return MixedFit(cohort, Posterior.single(nodes), draws, summary, estimate=found)
 
 
 def _closed_form(kernel: Kernel, found: Estimate, assumed: MixedModel) -> Student:
@@ -121,18 +149,19 @@ def _by_nuts(
 
     model, kernel = graph_around(cohort, assumed, found, collapse), assumed.kernel
     names = [n for n in (*kernel.free, *OF_VARIABLE, "stray_rate", "gram") if n in model.named_vars]
+    is_known = isinstance(assumed.covariance_prior, ConjugatePrior)
+    priors = [] if is_known else [each.name for each in model.free_RVs]
     # From starts further out, all targets could become outliers.
-    draws = sample(model, names, sampling, rng, jitter=0.5)
+    draws = sample(model, names, sampling, rng, jitter=0.5, priors=priors)
     chosen = rng.permutation(draws.count)[: affordable_draws(*found.point.mean.shape)]
     nodes: Predictive | None = None
     if "gram" in names:  # mu and Sigma were integrated out
         winsorised, prior = found.winsorised, found.prior
         pseudo_data = prior.sums(
-            prior.omega_for(winsorised), winsorised.class_counts, winsorised.class_means
+            prior.omega_for(winsorised), winsorised.design_sums, winsorised.class_means
         )
         given = Conditional.of(Sums(draws.flat["gram"], None), pseudo_data, winsorised.class_means)
-        mu, sigma = given.draw(rng)
-        draws = _with(draws.only(names[:-1]), mu=mu, Sigma=sigma)
+        draws = draws.only(names[:-1]).with_flat(given.draw(rng))
         if assumed.is_separable:
             values = {name: draws.flat[name][chosen] for name in kernel.free}
             equal = np.full(len(chosen), -np.log(len(chosen)))
@@ -143,8 +172,8 @@ def _by_nuts(
             kernel, {name: v[chosen] for name, v in draws.flat.items()}, found.outliers
         )
     scalars = _scalars(draws.flat, cohort)
-    summary = summarise_draws(_with(draws, **scalars), cohort, kernel, list(scalars))
-    return MixedFit(cohort, Posterior.of_draws(nodes), draws, summary)
+    summary = summarise_draws(draws.with_flat(scalars), cohort, kernel, list(scalars))
+    return MixedFit(cohort, Posterior.of_draws(nodes), draws, summary, estimate=found)
 
 
 def _scalars(variables: dict[str, Array], cohort: Cohort) -> dict[str, Array]:
@@ -157,11 +186,6 @@ def _scalars(variables: dict[str, Array], cohort: Cohort) -> dict[str, Array]:
         for name, value in present.items()
     }
     return shares | {name: v for name, v in variables.items() if name == "stray_rate"}
-
-
-def _with(draws: Draws, **flat: Array) -> Draws:
-    shaped = {name: value.reshape(draws.shape + value.shape[1:]) for name, value in flat.items()}
-    return replace(draws, variables=draws.variables | shaped)
 
 
 def _log_likelihood(nodes: Mixed, cohort: Cohort, rows: Array, rng: np.random.Generator) -> Array:

@@ -24,6 +24,7 @@ class Model(NamedTuple):
     """Arrays are (nodes, classes, features, ...)."""
 
     mean: Array
+    slopes: Array  # (nodes, classes, covariates, features)
     noise: Array  # times Psi
     block: Array  # between any two targets of a class, where it is not among the loadings
     loadings: Array
@@ -32,7 +33,7 @@ class Model(NamedTuple):
 
 
 class Subject(NamedTuple):
-    features: Array
+    values: Array  # any covariates, then the features
     own: Array  # (targets, classes, 2): further terms of a target, if not an outlier and if one
     outlier_proposal: Array
     log_rates: Array  # (nodes, 2): likewise
@@ -87,9 +88,10 @@ def _eliminate(a: Array, count: int, size: int) -> float:
 
 
 @inner
-def _list_cells(x: Array, target: int, cells: Array, count: int) -> int:
-    for f in range(x.shape[1]):
-        if not np.isnan(x[target, f]):
+def _list_cells(model: Model, x: Array, target: int, cells: Array, count: int) -> int:
+    _, _, q, m = model.slopes.shape
+    for f in range(m):
+        if not np.isnan(x[target, q + f]):
             cells[0, count], cells[1, count] = target, f
             count += 1
     return count
@@ -100,7 +102,7 @@ def _gram(
     model: Model, node: int, c: int, x: Array, psi: Array, work: Work, count: int, out: Array
 ) -> None:
     """D' C^-1 D of the first `count` cells, were they of class c."""
-    a, p, kernel = work.scratch, len(out), min(c, len(psi) - 1)
+    a, p, q, kernel = work.scratch, len(out), model.slopes.shape[2], min(c, len(psi) - 1)
     for row in range(count):
         i, f = work.cells[0, row], work.cells[1, row]
         for column in range(row, count):
@@ -109,7 +111,9 @@ def _gram(
             a[row, column] = share * model.noise[node, c, f, g] + model.block[node, c, f, g]
         for column in range(p - 1):
             a[row, count + column] = model.loadings[node, c, f, column]
-        a[row, count + p - 1] = x[i, f] - model.mean[node, c, f]
+        a[row, count + p - 1] = x[i, q + f] - model.mean[node, c, f]
+        for k in range(q):
+            a[row, count + p - 1] -= x[i, k] * model.slopes[node, c, k, f]
     for row in range(count, count + p):
         for column in range(row, count + p):
             a[row, column] = 0
@@ -137,7 +141,8 @@ def _copy(total: Array, term: Array) -> None:
 @inner
 def _make_piece(model: Model, node: int, c: int, x: Array, psi: Array, work: Work, i: int) -> None:
     if work.node_of_piece[i, c] != node:
-        _gram(model, node, c, x, psi, work, _list_cells(x, i, work.cells, 0), work.pieces[i, c])
+        count = _list_cells(model, x, i, work.cells, 0)
+        _gram(model, node, c, x, psi, work, count, work.pieces[i, c])
         work.node_of_piece[i, c] = node
 
 
@@ -151,7 +156,7 @@ def _summarise(
         count = 0
         for i in range(len(x)):
             if i == joining or (work.home[i] == c and i != leaving):
-                count = _list_cells(x, i, work.cells, count)
+                count = _list_cells(model, x, i, work.cells, count)
         _gram(model, node, c, x, psi, work, count, out)
         return
     if joining != NOBODY:
@@ -194,9 +199,9 @@ def _gather(model: Model, node: int, c: int, x: Array, psi: Array, work: Work, o
 
 
 @compiled
-def enumerate_states(model: Model, features: Array, psi: Array, work: Work, states: int) -> Array:
+def enumerate_states(model: Model, values: Array, psi: Array, work: Work, states: int) -> Array:
     """(subjects, nodes, states^n) in counting order. A state beyond the classes is left out."""
-    (count, n, _), k, q = features.shape, model.mean.shape[1], work.summaries.shape[1]
+    (count, n, _), k, q = values.shape, model.mean.shape[1], work.summaries.shape[1]
     densities = np.empty((count, len(model.mean), states**n))
     summaries, subsets = np.zeros((k, 1 << n, q, q)), np.zeros(states, np.int64)
     digits = np.zeros(n, np.int64)
@@ -205,7 +210,7 @@ def enumerate_states(model: Model, features: Array, psi: Array, work: Work, stat
         for c, subset in np.ndindex(k, 1 << n):
             for i in range(n):
                 work.home[i] = c if subset >> i & 1 else NOBODY
-            _gather(model, node, c, features[subject], psi[node], work, summaries[c, subset])
+            _gather(model, node, c, values[subject], psi[node], work, summaries[c, subset])
         subsets[:], subsets[0] = 0, (1 << n) - 1
         for number in range(states**n):
             _copy(work.scratch, summaries[0, subsets[0]])
@@ -299,7 +304,7 @@ def _step(
     leaving, joining = NOBODY if was else i, NOBODY if outlier else i
     changes[0, 0], changes[0, 1], changes[0, 2] = old, leaving, joining if new == old else traded
     changes[1, 0], changes[1, 1], changes[1, 2] = NOBODY if new == old else new, traded, joining
-    density = _attempt(model, node, subject.features, psi, work, least - log_ratio)
+    density = _attempt(model, node, subject.values, psi, work, least - log_ratio)
     if np.isnan(density):
         _relabel(subject, terms, labels, work, i, old)
         if partner != NOBODY:
@@ -318,7 +323,7 @@ def sweep(
     rng: np.random.Generator,
 ) -> Array:  # fmt: skip
     """As `gibbs.sweep`, by Metropolis steps. They propose from the base, so most cost nothing."""
-    x, (n, k), tails = subject.features, log_base.shape, len(subject.outlier_proposal) > 0
+    x, (n, k), tails = subject.values, log_base.shape, len(subject.outlier_proposal) > 0
     chances, densities = np.zeros((n, k + 1)), np.empty(len(labels))
     for i, c in np.ndindex(n if len(order) else 0, k):
         chances[i, c + 1] = chances[i, c] + np.exp(log_base[i, c] - log_base[i].max())

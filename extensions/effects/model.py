@@ -15,7 +15,7 @@ import numpy as np
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort, Targets
-from ...models.closed_form import MU, SIGMA, CovariancePrior
+from ...models.closed_form import MU, SIGMA, SLOPES, CovariancePrior
 from ...models.kernels import Kernel
 from ...models.priors import Beta, Values
 from ..shrinkage import pooled_covariance, pooled_target
@@ -27,7 +27,13 @@ EFFECT_SHARE = 0.2
 EFFECT_STRENGTH = 2.0
 
 EFFECT = ("feature", "other_feature")
-OF_VARIABLE = {"mu": MU, "Sigma": SIGMA, "subject_covariance": EFFECT, "class_covariance": EFFECT}
+OF_VARIABLE = {
+    "mu": MU,
+    "slopes": SLOPES,
+    "Sigma": SIGMA,
+    "subject_covariance": EFFECT,
+    "class_covariance": EFFECT,
+}
 
 OUTLIER_PRIOR = Beta(1, 9)
 OUTLIER_DOF = 4.0
@@ -74,6 +80,11 @@ def check_dense_sizes(targets: Targets, kernel: Kernel, among: Array | slice = s
 def effect_target(cohort: Cohort) -> Array:
     """The prior mean of T and of B."""
     return EFFECT_SHARE * pooled_covariance(cohort)
+
+
+def effect_prior(cohort: Cohort) -> tuple[float, Array]:
+    """Their inverse Wishart's degrees of freedom and scale."""
+    return cohort.n_features + 1 + EFFECT_STRENGTH, EFFECT_STRENGTH * effect_target(cohort)
 
 
 def root_of(covariances: Array) -> Array:

@@ -12,6 +12,7 @@ from ...data.cohort import Targets
 from ...inference.label_prior import PriorTerms
 from ...inference.predictive import Predictive, Separable
 from ...inference.sampling.updates import Updates
+from ...models.closed_form import slopes_in
 from ...models.kernels import Kernel
 from ..students import Students
 from .model import check_dense_sizes, root_of
@@ -42,6 +43,7 @@ class Mixed(Predictive):
     block: Array  # B: likewise
     outlier_rate: Array  # (1, nodes)
     outliers: Students | None
+    slopes: Array  # (1, nodes, classes, covariates, features)
 
     @staticmethod
     def at(kernel: Kernel, draws: Mapping[str, Array], outliers: Students | None = None) -> "Mixed":
@@ -57,12 +59,13 @@ class Mixed(Predictive):
             block=draws.get("class_covariance", none)[None],
             outlier_rate=draws.get("stray_rate", np.zeros(count))[None],
             outliers=outliers,
+            slopes=slopes_in(draws)[None],
+            n_slopes=slopes_in(draws).shape[-2],
         )
 
     @staticmethod
     def drawn_from(nodes: Separable, rng: np.random.Generator) -> "Mixed":
-        values, mu, sigma = nodes.draws(affordable_draws(*nodes.mean.shape[2:]), rng)
-        return Mixed.at(nodes.kernel, {**values, "mu": mu, "Sigma": sigma})
+        return Mixed.at(nodes.kernel, nodes.draws(affordable_draws(*nodes.mean.shape[2:]), rng))
 
     @cached_property
     def model(self) -> "Model":
@@ -76,9 +79,9 @@ class Mixed(Predictive):
             rho = self.rho.swapaxes(0, 1)[..., None]
             sigma, hidden, written = (1 - rho) * sigma, block + rho * sigma, hidden
         roots = [root_of(each)[..., : each.shape[-1] * each.any()] for each in (hidden, shared)]
-        arrays = self.mean[0], sigma, written, np.concatenate(roots, axis=-1)
-        mean, noise, block, loadings = (np.array(array, order="C") for array in arrays)
-        return Model(mean, noise, block, loadings, roots[0].shape[-1], spatial)
+        arrays = self.mean[0], self.slopes[0], sigma, written, np.concatenate(roots, axis=-1)
+        mean, slopes, noise, block, loadings = (np.array(array, order="C") for array in arrays)
+        return Model(mean, slopes, noise, block, loadings, roots[0].shape[-1], spatial)
 
     def log_densities(self, targets: Targets, batch: Batch) -> Array:
         from .loops import Work, enumerate_states
@@ -88,10 +91,10 @@ class Mixed(Predictive):
         densities = np.empty((k**n, self.n_nodes, count))
         each = (1 << 20) if self.model.spatial else states**n * self.n_nodes
         for run in chunks(count, cells_each=each, budget=1 << 20):
-            features = np.ascontiguousarray(targets.features[batch.rows[run]])
+            values = np.ascontiguousarray(targets.values[batch.rows[run]])
             psi = self.psi_of(targets, batch.rows[run.start]).at(np.arange(self.n_nodes))
-            found = enumerate_states(self.model, features, psi, work, states)
-            densities[..., run] = self._with_outliers(found, features).T
+            found = enumerate_states(self.model, values, psi, work, states)
+            densities[..., run] = self._with_outliers(found, values[..., self.n_slopes :]).T
         return densities
 
     def _with_outliers(self, densities: Array, features: Array) -> Array:
@@ -139,11 +142,14 @@ class MixedUpdates(Updates):
         from .loops import Work
 
         self.psi, self.terms, self.model = nodes.psi_of(targets, rows), terms, nodes.model
-        self.features = features = np.ascontiguousarray(targets.features[rows])
-        n, alone = len(rows), nodes.per_target()
+        self.values, features = np.ascontiguousarray(targets.values[rows]), targets.features[rows]
+        n, alone, slopes = len(rows), nodes.per_target(), nodes.slopes[0].mean(0)
+        adjusted = features - targets.design[rows, 1:] @ slopes  # for each class
         self.work = Work.empty(self.model, n)
         rate = nodes.outlier_rate[0, :, None]
         densities, self.outlier_proposal = alone.log_density(features), np.empty(0)
+        for c in range(len(slopes) if nodes.n_slopes else 0):
+            densities[:, c] = alone.log_density(adjusted[c])[:, c]
         own = np.zeros((n, len(alone.mean), 2))
         self.log_rates = np.zeros((nodes.n_nodes, 2))
         if nodes.outliers is not None:
@@ -157,7 +163,7 @@ class MixedUpdates(Updates):
             own[..., 1] += as_outlier - np.log(self.outlier_proposal)[:, None]
         self.label_proposal = PROPOSAL_POWER * densities
         self.own = own - self.label_proposal[..., None]
-        self.places = np.nan_to_num(features - alone.mean[0]) / np.sqrt(np.diag(alone.scale[0]))
+        self.places = np.nan_to_num(adjusted[0] - alone.mean[0]) / np.sqrt(np.diag(alone.scale[0]))
         self.nanoseconds = n * (100 + nodes.nanoseconds_per_class(n) * 1.5)
 
     def sweep(
@@ -167,7 +173,7 @@ class MixedUpdates(Updates):
         from .loops import Subject, sweep
 
         densities = np.empty(len(nodes))
-        subject = Subject(self.features, self.own, self.outlier_proposal, self.log_rates)
+        subject = Subject(self.values, self.own, self.outlier_proposal, self.log_rates)
         for own, psi, slots in self.psi.in_runs(nodes):
             part, outlying = labels[own], outliers[own]
             given = self.model, subject, self.terms, log_base, psi, self.work, slots, nodes[own]

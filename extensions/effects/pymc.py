@@ -6,24 +6,24 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ...data.arrays import Array, Tensor, batches_by_size
+from ...data.arrays import Array, Tensor
 from ...data.cohort import Cohort, coordinates
-from ...models._ops import invert
+from ...models._ops import as_shared, invert
 from ...models.closed_form import Conjugate
 from ...models.kernels import Kernel
 from ...models.priors import Values
-from ...models.pymc import (
-    add_evidence,
-    add_likelihood,
-    as_data,
-    inverse_wishart,
-    kernel_variables,
-    means_and_covariances,
-    variable_of,
-)
-from ...models.sums import RaggedBlocks, Sums, log_likelihood
+from ...models.pymc import add_evidence
+from ...models.pymc_priors import class_variables, inverse_wishart, kernel_variables, variable_of
+from ...models.separable_normal import total_log_likelihood
+from ...models.sums import RaggedBlocks, Sums, block_order, log_likelihood
 from ..students import Students
-from .model import EFFECT, EFFECT_STRENGTH, OUTLIER_PRIOR, MixedModel, Point, effect_target
+from .model import (
+    EFFECT,
+    OUTLIER_PRIOR,
+    MixedModel,
+    Point,
+    effect_prior,
+)
 
 
 def mixed_model(
@@ -58,7 +58,7 @@ def mixed_model(
             rows = rows - _effect("class", cohort.blocks, winsorised, np.linalg.inv(noise))
 
         if outliers is not None:
-            mu, sigma = means_and_covariances(winsorised, prior)
+            mu, sigma, _ = class_variables(winsorised, prior)
             rows = rows - (mu - pm.Data("class_means", winsorised.class_means))[_labels(cohort)]
             normal = _log_normal(rows, sigma, cohort, kernel, values, around)
             _add_mixture(normal, outliers, cohort, gaps)
@@ -67,7 +67,8 @@ def mixed_model(
             add_evidence(winsorised, sums._replace(gram=pm.Deterministic("gram", sums.gram)), prior)
         else:
             sums = _sums(rows, winsorised, kernel, values)
-            add_likelihood(winsorised, sums, *means_and_covariances(winsorised, prior))
+            mu, sigma, _ = class_variables(winsorised, prior)
+            pm.Potential("likelihood", total_log_likelihood(winsorised, sums, mu[:, None], sigma))
     return model
 
 
@@ -86,8 +87,8 @@ def _effect(name: str, owners: Array, winsorised: Cohort, informed: Array) -> Te
 
     NUTS moves standard normals where the prior decides, and the effects themselves where data do.
     """
-    m, omega = winsorised.n_features, EFFECT_STRENGTH * effect_target(winsorised)
-    half = inverse_wishart(name, m + 1 + EFFECT_STRENGTH, np.linalg.cholesky(omega)[None])
+    m, (delta, omega) = winsorised.n_features, effect_prior(winsorised)
+    half = inverse_wishart(name, delta, np.linalg.cholesky(omega)[None])
     covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
     log_det, precision = invert(covariance[None])
     log_det_both, given_data = invert(precision + pm.Data(f"{name}_informed", informed))
@@ -108,9 +109,8 @@ def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
     """As `kernel_sums`, for rows that are variables."""
     z = pt.concatenate([pm.Data("design", cohort.design), rows], axis=1)
     if not kernel.exchangeable:
-        blocks = as_data("blocks", RaggedBlocks.of(cohort, kernel, by_subject=False))
-        order = np.concatenate([batch.rows.ravel() for batch in batches_by_size(cohort.blocks)])
-        return blocks._replace(rows=z[pm.Data("order", order)]).sums(values, pt)
+        blocks = as_shared(RaggedBlocks.of(cohort, kernel, by_subject=False))
+        return blocks._replace(rows=z[pm.Data("order", block_order(cohort))]).sums(values, pt)
     # Psi^-1 is (I - share 11') / (1 - rho).
     distinct, block = np.unique(cohort.blocks, return_inverse=True)
     sizes = pm.Data("block_sizes", np.bincount(block).astype(float))

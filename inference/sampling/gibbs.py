@@ -1,9 +1,10 @@
 """Collapsed Gibbs updates of one subject's labels, one target at a time, for any kernel.
 
-With Z = [1, features], a class's density depends on its targets through log|Psi| and the matrix
-M = H + Z' Psi^-1 Z, where H stands for the training data (see `closed_form.log_evidence`). A target
-that joins or leaves changes M by e e' / d, where e is what its classmates do not predict of its row
-and d is that residual's variance. So each update is of rank one.
+With Z = [design, features], a class's density depends on its targets through log|Psi| and the
+matrix M = H + Z' Psi^-1 Z, where H stands for the training data (see `closed_form.log_evidence`).
+R is the design's block of M. A target that joins or leaves changes M by e e' / d, where e is what
+its classmates do not predict of its row and d is that residual's variance. So each update is of
+rank one.
 """
 
 from typing import NamedTuple
@@ -19,18 +20,18 @@ from .updates import SubjectPsi, Updates
 JOIN, LEAVE = 1, -1
 
 # Columns of `State.tally`.
-LOG_PSI, LOG_M, WEIGHT, DENSITY, VARIANCE, GROWTH = range(6)
+LOG_PSI, LOG_M, LOG_R, DENSITY, VARIANCE, GROWTH, GROWTH_OF_R = range(7)
 
 
 class Model(NamedTuple):
-    """A subject's rows Z = [1, features], and each node's posterior as a matrix H of sums."""
+    """A subject's rows Z, and each node's posterior as a matrix H of sums."""
 
     rows: Array  # (targets, p)
     dof: Array  # (classes,)
     size_terms: Array  # (classes, targets + 1), with those of a learned prior
     inverse: Array  # of H: (nodes, classes, p, p)
-    log_det: Array  # of H: (nodes, classes)
-    weight: Array  # H[0, 0]: (nodes, classes)
+    inverse_r: Array  # of its block R: (nodes, classes, terms, terms)
+    log_det: Array  # log|H| less log|R|, of which only changes matter: (nodes, classes)
 
     @staticmethod
     def of(
@@ -39,21 +40,24 @@ class Model(NamedTuple):
         weight: Array,
         dof: Array,
         best: int,
-        features: Array,
+        values: Array,
+        n_slopes: int,
         by_count: Array,
     ) -> "Model":
         """From a `Student`'s arrays, whitened by its `best` node so that no unit costs digits."""
-        (n, m), origin, unit = features.shape, mean[best, 0], whitener[best, 0]
-        rows = np.column_stack([np.ones(n), (features - origin) @ unit.T])
+        n, q, origin, unit = len(values), n_slopes, mean[best, 0], whitener[best, 0]
+        rows = np.column_stack([np.ones(n), (values - origin) @ unit.T])
         # H = [[R, R y'], [R y, L + R y y']] has the inverse F'F + diag(1/R, 0): F = L^-1/2 [-y, I].
         own = whitener @ np.linalg.inv(unit.T).T
         shift = whitener @ (origin - mean)[..., None]
         factor = np.concatenate([shift, own], axis=-1)
-        inverse = factor.mT @ factor
-        inverse[..., 0, 0] += 1 / weight
-        log_det = np.log(weight) - 2 * np.log(np.diagonal(own, axis1=-2, axis2=-1)).sum(-1)
-        size_terms = log_evidence_constant(dof[:, None] + np.arange(n + 1), 0.0, m) + by_count
-        arrays = rows, dof, size_terms, inverse, log_det, weight
+        inverses = [each.mT @ each for each in (factor, factor[..., :q, : q + 1])]
+        for inverse in inverses:
+            inverse[..., 0, 0] += 1 / weight
+        log_det = -2 * np.log(np.diagonal(own, axis1=-2, axis2=-1)[..., q:]).sum(-1)
+        sizes, m = np.arange(n + 1), len(origin) - q
+        size_terms = log_evidence_constant(dof[:, None] + sizes, 0.0, m) + by_count
+        arrays = rows, dof, size_terms, *inverses, log_det
         return Model(*(np.array(array, dtype=float, order="C") for array in arrays))
 
 
@@ -65,15 +69,17 @@ class State(NamedTuple):
     members: Array  # for a kernel of distance, with their Psi^-1 in `precision`
     precision: Array
     inverse: Array  # of M
-    tally: Array  # (2, classes, 6): as the class stands, and as it would after the last trial
-    residual: Array  # of the last trial: e, M^-1 e, and its regression on the members
+    inverse_r: Array
+    tally: Array  # (2, classes, 7): as the class stands, and as it would after the last trial
+    residual: Array  # of the last trial: e, M^-1 e, R^-1 e, and its regression on the members
     solved: Array
+    solved_r: Array
     regression: Array
     beside: Array  # the last trial's correlations with the members
 
     @staticmethod
     def empty(model: Model, *, spatial: bool) -> "State":
-        (n, p), k = model.rows.shape, len(model.dof)
+        (n, p), k, terms = model.rows.shape, len(model.dof), model.inverse_r.shape[-1]
         room = n if spatial else 0
         return State(
             size=np.zeros(k, np.int64),
@@ -81,9 +87,11 @@ class State(NamedTuple):
             members=np.zeros((k, room), np.int64),
             precision=np.zeros((k, room, room)),
             inverse=np.zeros((k, p, p)),
-            tally=np.zeros((2, k, 6)),
+            inverse_r=np.zeros((k, terms, terms)),
+            tally=np.zeros((2, k, 7)),
             residual=np.zeros((k, p)),
             solved=np.zeros((k, p)),
+            solved_r=np.zeros((k, terms)),
             regression=np.zeros((k, room)),
             beside=np.zeros(room),
         )
@@ -151,33 +159,46 @@ def _residual(rows: Array, psi: Array, state: State, c: int, i: int, sign: int) 
 
 
 @inner
-def _density(model: Model, c: int, size: int, log_psi: float, log_m: float, weight: float) -> float:
-    m, dof = model.rows.shape[1] - 1, model.dof[c] + size
-    return float(
-        model.size_terms[c, size] + ((dof - m) * np.log(weight) - dof * log_m - m * log_psi) / 2
-    )
+def _density(model: Model, c: int, size: int, log_psi: float, log_m: float, log_r: float) -> float:
+    m, dof = model.rows.shape[1] - model.inverse_r.shape[-1], model.dof[c] + size
+    return float(model.size_terms[c, size] + ((dof - m) * log_r - dof * log_m - m * log_psi) / 2)
+
+
+@inner
+def _solve(inverse: Array, residual: Array, solved: Array, c: int) -> float:
+    """Set the inverse times as much of e as it takes; return their product with e."""
+    square = 0.0
+    for f in range(solved.shape[1]):
+        total = 0.0
+        for g in range(solved.shape[1]):
+            total += inverse[c, f, g] * residual[c, g]
+        solved[c, f] = total
+        square += total * residual[c, f]
+    return square
+
+
+@inner
+def _downdate(inverse: Array, solved: Array, c: int, scale: float) -> None:
+    for f in range(solved.shape[1]):
+        factor = scale * solved[c, f]
+        for g in range(solved.shape[1]):
+            inverse[c, f, g] -= factor * solved[c, g]
 
 
 @inner
 def _try(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> float:
     """How class c's log density would change if target i joined or left it."""
-    variance, p = _residual(model.rows, psi, state, c, i, sign), model.rows.shape[1]
-    square = 0.0
-    for f in range(p):
-        total = 0.0
-        for g in range(p):
-            total += state.inverse[c, f, g] * state.residual[c, g]
-        state.solved[c, f] = total
-        square += total * state.residual[c, f]
-    growth, tally = 1 + sign * square / variance, state.tally
-    tally[1, c, VARIANCE], tally[1, c, GROWTH] = variance, growth
-    if not (variance > 0 and growth > 0):
+    variance, tally = _residual(model.rows, psi, state, c, i, sign), state.tally
+    growth = 1 + sign * _solve(state.inverse, state.residual, state.solved, c) / variance
+    of_r = 1 + sign * _solve(state.inverse_r, state.residual, state.solved_r, c) / variance
+    tally[1, c, VARIANCE], tally[1, c, GROWTH], tally[1, c, GROWTH_OF_R] = variance, growth, of_r
+    if not (variance > 0 and growth > 0 and of_r > 0):
         tally[1, c, DENSITY] = -np.inf
         return -np.inf
     tally[1, c, LOG_PSI] = log_psi = tally[0, c, LOG_PSI] + sign * np.log(variance)
     tally[1, c, LOG_M] = log_m = tally[0, c, LOG_M] + np.log(growth)
-    tally[1, c, WEIGHT] = weight = tally[0, c, WEIGHT] + sign * state.residual[c, 0] ** 2 / variance
-    tally[1, c, DENSITY] = _density(model, c, state.size[c] + sign, log_psi, log_m, weight)
+    tally[1, c, LOG_R] = log_r = tally[0, c, LOG_R] + np.log(of_r)
+    tally[1, c, DENSITY] = _density(model, c, state.size[c] + sign, log_psi, log_m, log_r)
     return float(tally[1, c, DENSITY] - tally[0, c, DENSITY])
 
 
@@ -185,12 +206,12 @@ def _try(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> f
 def _commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
     """Carry out the last `_try` of class c."""
     p, size, variance = rows.shape[1], state.size[c], state.tally[1, c, VARIANCE]
-    scale = sign / (variance * state.tally[1, c, GROWTH])
+    _downdate(state.inverse, state.solved, c, sign / (variance * state.tally[1, c, GROWTH]))
+    _downdate(
+        state.inverse_r, state.solved_r, c, sign / (variance * state.tally[1, c, GROWTH_OF_R])
+    )
     for f in range(p):
         state.total[c, f] += sign * rows[i, f]
-        factor = scale * state.solved[c, f]
-        for g in range(p):
-            state.inverse[c, f, g] -= factor * state.solved[c, g]
     for column in range(DENSITY + 1):
         state.tally[0, c, column] = state.tally[1, c, column]
     state.size[c] += sign
@@ -217,14 +238,17 @@ def _commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
 @inner
 def _rebuild(model: Model, psi: Array, state: State, node: int, labels: Array, c: int) -> float:
     """Set class c from nothing; return its density when empty, which is the training data's."""
-    p, log_m, weight = model.rows.shape[1], model.log_det[node, c], model.weight[node, c]
+    p, terms, log_m = model.rows.shape[1], model.inverse_r.shape[-1], model.log_det[node, c]
     for f in range(p):
         state.total[c, f] = 0
         for g in range(p):
             state.inverse[c, f, g] = model.inverse[node, c, f, g]
-    state.size[c], empty = 0, _density(model, c, 0, 0.0, log_m, weight)
+    for f in range(terms):
+        for g in range(terms):
+            state.inverse_r[c, f, g] = model.inverse_r[node, c, f, g]
+    state.size[c], empty = 0, _density(model, c, 0, 0.0, log_m, 0.0)
     state.tally[0, c, LOG_PSI], state.tally[0, c, LOG_M] = 0, log_m
-    state.tally[0, c, WEIGHT], state.tally[0, c, DENSITY] = weight, empty
+    state.tally[0, c, LOG_R], state.tally[0, c, DENSITY] = 0, empty
     for i in range(len(labels)):
         if labels[i] == c:
             _try(model, psi, state, c, i, JOIN)
@@ -300,7 +324,7 @@ class ConjugateUpdates(Updates):
         self.state = State.empty(self.model, spatial=self.psi.spatial)
         (n, p), k = self.model.rows.shape, len(self.model.dof)
         self.label_proposal, self.outlier_proposal = np.zeros((n, k)), np.empty(0)
-        self.places = self.model.rows
+        self.places = self.model.rows[:, self.model.inverse_r.shape[-1] :]
         self.nanoseconds = n * ((k + 4) * (55 + p**2 / 2) + self.psi.spatial * n**2 / 8)
 
     def sweep(

@@ -66,7 +66,8 @@ def cv(table: Path, **given: Any) -> None:
 
     options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [table])
     kernels, methods, baselines = _lineup(given)
-    model = options.classifier(given, str(kernels[0]), "nuts")
+    is_stack, is_stated = options.lineup(given)
+    model = options.classifier(given, str(kernels[0]), "nuts", with_covariates=is_stated)
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
         shared = {name: given[name] for name in ("positive", "screen", "pca", "reveal", "seed")}
@@ -75,7 +76,6 @@ def cv(table: Path, **given: Any) -> None:
         if given["subsets"] or given["sensitivity"]:
             _vary(model, rows, given, shared | {"methods": methods[0]})
             return
-        is_stack, is_stated = options.lineup(given)
         models = {**options.stack_or_copula(given), "": model} if is_stack else {"": model}
         shared |= {"kernels": kernels, "methods": methods, "skip_failures": not is_stated}
         result = cross_validate(models, rows, given["label"], baselines=baselines, **shared)

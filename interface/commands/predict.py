@@ -31,6 +31,10 @@ if TYPE_CHECKING:
 @click.option("--prior-function", metavar="NAME", help="The plugin's weight(configuration).")
 @click.option("--known", metavar="COLUMN", help="Labels that are known; blank elsewhere.")
 @click.option("--verify", is_flag=True, help="Add the drop in risk from learning each label.")
+@click.option("--intervals", is_flag=True, help="Add an interval of each target's probability.")
+@click.option("--interval-level", default=0.9, show_default=True, help="Of those intervals.")
+@click.option("--training", type=options.FILE, help="The table of `fit`, for a stack's intervals.")
+@click.option("--label", default="label", metavar="COLUMN", help="Its labels.  [default: label]")
 @click.option("--subjects", type=options.FILE, help="Write a summary of each subject here.")
 @click.option("--configurations", type=options.FILE, help="Write the likeliest ones here.")
 @click.option("--top", default=10, show_default=True, help="How many of them for each subject.")
@@ -52,9 +56,16 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
 
     if given["configurations"] is None and (given["top"], given["level"]) != (10, None):
         raise InputError("--top and --level need --configurations, the file to write them to.")
+    if not given["intervals"] and (given["training"], given["interval_level"]) != (None, 0.9):
+        raise InputError("--training and --interval-level are for --intervals.")
     outputs = [given["subjects"], given["configurations"], out]
-    options.check_outputs(outputs, [model, table, given["loss"]])
-    trained = load(model).trained_
+    options.check_outputs(outputs, [model, table, given["loss"], given["training"]])
+    fitted = load(model)
+    if given["training"]:
+        labelled = options.read_labelled(given["training"], given | {"subject": fitted.subject})
+        with options.naming(given["training"]):
+            fitted.set_training(labelled, given["label"])
+    trained = fitted.trained_
     costs = {name: given[name] for name in ("alpha", "positive", "miss_all")}
     costs["loss"] = _either(given, "loss", _read_loss)
     Loss.read(trained.classes, **costs)  # so that a wrong option is refused before any work
@@ -74,11 +85,14 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     _tell_blank_priors(rows[joint.is_target], prior)
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
+    ends = None
+    if given["intervals"]:
+        ends = answers.interval_ends(joint, given["interval_level"], given["positive"])
     tables = [
         given["subjects"] and answers.by_subject(joint, decision, costs, drops),
         given["configurations"] and answers.ranked(joint, given["top"], given["level"]),
         answers.by_target(
-            options.as_typed(table, rows, given, columns.features), joint, decision, drops
+            options.as_typed(table, rows, given, columns.features), joint, decision, drops, ends
         ),
     ]
     for result, path in zip(tables, outputs, strict=True):

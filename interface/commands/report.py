@@ -40,9 +40,11 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     check_destination(out, inputs=[table], table=False)
     page.page_path(out)
     kernels = map(str, scoring_options.read_kernels(given["kernel"] or ["compound"]))
-    is_stack = options.lineup(given)[0]
+    is_stack, is_stated = options.lineup(given)
     models: dict[str, Any] = {**options.stack_or_copula(given)} if is_stack else {}
-    stated = (options.classifier(given, kernel, "nuts") for kernel in kernels)
+    stated = (
+        options.classifier(given, kernel, "nuts", with_covariates=is_stated) for kernel in kernels
+    )
     models |= {str(model.specification()): model for model in stated}
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):

@@ -46,6 +46,7 @@ def study(
     checks            the size and power of the tests of `cotarget check`
     sbc               simulation-based calibration of the two PyMC models
     calibration       calibration of the configuration probabilities
+    intervals         how often the intervals of probabilities hold the truth
     """
     from cotarget.data.files.writing import check_destination, replacing, write_table
     from cotarget.evaluation.studies.catalogue import named

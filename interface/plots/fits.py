@@ -1,4 +1,4 @@
-"""What a fitted model has learned of the correlation between targets."""
+"""What a fitted model has learned: of the correlation between targets, and of the classes."""
 
 from itertools import product
 
@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
-from cotarget.data.columns import PerRow
+from cotarget.data.columns import Names, PerRow
 from cotarget.data.errors import InputError
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.idata import parameters_of
@@ -18,21 +18,44 @@ from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.curves import Marginal, correlation_at, correlogram, marginals
 
 from .canvas import Canvas, Where
+from .classes import class_panels
 from .style import COLOURS, GREY, PALE, Key, Look, key, plain
 
 BAND = (0.05, 0.95)  # as in `summary_`
 
 
-def posterior(model: JointClassifier, *, ax: Where | None = None) -> Array:
-    """The draws of each of the kernel's parameters, over the curve that the closed form gives.
+def posterior(
+    model: JointClassifier,
+    var_name: str = "kernel",
+    *,
+    features: Names = None,
+    ax: Where | None = None,
+) -> Array:
+    """The posterior of the kernel's parameters, or of the classes' means, covariances or slopes.
 
-    The curve needs at most two parameters, the conjugate prior, and a model that was fitted in
-    this process: a saved one keeps no table. A scale is drawn on a logarithmic axis.
+    Parameters
+    ----------
+    model
+        A fitted `JointClassifier`.
+    var_name
+        "kernel" draws each of its parameters over the curve that the closed form gives, which needs
+        at most two parameters, the conjugate prior, and a model that was not loaded from a file.
+        "mu" and "slopes" have a panel for each feature, with 50% and 90% intervals by class.
+        "Sigma" has one of the standard deviations, and one of the correlations.
+    features
+        Names or globs of those to show; by default the first six.
+    ax
+        As many axes as there are panels, or an empty figure.
     """
     _require_fitted(model)
-    kernel, drawn = model.specification().kernel, parameters_of(model.idata_)
+    if var_name != "kernel":
+        return class_panels(model, var_name, features, ax)
+    kernel, drawn = model.specification().kernel, parameters_of(model.record_.parameters)
     if not kernel.free:
-        raise InputError(f"The kernel {kernel} has no free parameter, so no posterior to draw.")
+        raise InputError(
+            f"The kernel {kernel} has no free parameter, so no posterior to draw. "
+            "Ask for 'mu', 'Sigma' or 'slopes'."
+        )
     panels = [
         (name, where, drawn[name].sel(dict(zip(kernel.dims(name), where, strict=True))))
         for name in kernel.free
@@ -76,10 +99,10 @@ def correlation(
     if bins < 1:
         raise InputError(f"bins must be at least 1, not {bins}.")
     cohort = _with_coordinates(model, X, y)
-    observed, kernel = correlogram(cohort, bins), model.specification().kernel
+    observed, kernel = correlogram(cohort.adjusted(), bins), model.specification().kernel
     farthest = observed["distance"].max() if len(observed) else np.ptp(cohort.coords)
     distances = np.linspace(0, 1, 201)[1:] ** 2 * (1.15 * farthest or 1)
-    drawn, axes = parameters_of(model.idata_), cohort.encoding.coords
+    drawn, axes = parameters_of(model.record_.parameters), cohort.encoding.coords
     dims = list(dict.fromkeys(dim for name in kernel.free for dim in kernel.dims(name)))
     canvas, keys = Canvas.of(ax, 1, (5.5, 4.2)), []
     for number, place in enumerate(product(*(drawn[dim].to_numpy() for dim in dims))):
@@ -121,6 +144,7 @@ def _with_coordinates(model: JointClassifier, X: pd.DataFrame | None, y: PerRow)
             )
         return model.record_.fit.cohort
     options = {name: getattr(used, name) for name in ("subject", "features", "log")}
+    options["covariates"] = [each.name for each in used.covariates]
     options["coords"] = used.coords or model.coords
     cohort = Cohort.from_table(X, y, classes=model.classes, **options)
     if not cohort.encoding.coords:

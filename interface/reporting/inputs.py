@@ -72,6 +72,8 @@ class ReportInputs:
         columns = {
             name: getattr(encoding, name) for name in ("subject", "features", "log", "coords")
         }
+        if isinstance(next(iter(self.models.values())).model, JointClassifier):
+            columns["covariates"] = [each.name for each in encoding.covariates]
         return columns | {"classes": list(self.cohort.classes)}
 
     @property

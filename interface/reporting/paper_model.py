@@ -104,17 +104,18 @@ class PaperModel:
 
 
 def diagnostics(paper: PaperModel) -> Iterator[Block]:
-    fits = {name: fit for name, fit in paper.fits.items() if len(fit.summary_)}
+    summaries = {name: tables.without_slopes(fit.summary_) for name, fit in paper.fits.items()}
+    fits = {name: fit for name, fit in paper.fits.items() if len(summaries[name])}
     yield Text(
         " ".join(["These are fits of the paper's model to all labelled rows.", *_methods(fits)])
     )
     if fits:
-        table = pd.concat({name: fit.summary_ for name, fit in fits.items()}, names=["kernel"])
+        table = pd.concat({name: summaries[name] for name in fits}, names=["kernel"])
         yield Table.of(
             "The kernels' parameters.", tables.parameters(table).reset_index("parameter")
         )
     for name, fit in paper.fits.items():
-        if 0 < (count := len(fit.summary_)) <= MOST_PANELS:
+        if 0 < (count := len(summaries[name])) <= MOST_PANELS:
             height = 1.0 + 2.0 * math.ceil(count / 3)
             yield picture(f"The posterior under {name}.", partial(plots.posterior, fit), height)
         if not fit.specification().kernel.exchangeable:
@@ -136,7 +137,7 @@ def _methods(fits: dict[str, JointClassifier]) -> Iterator[str]:
         names = [name for name, fit in fits.items() if fit.method == method]
         if method == "nuts":
             for name in names:
-                steps = fits[name].idata_["sample_stats"]["diverging"]
+                steps = fits[name].record_.parameters["sample_stats"]["diverging"]
                 yield f"Under {name}, {int(steps.sum())} of NUTS's {steps.size} steps diverged."
         elif names:
             yield f"Fitted by {described.title}, with no chains to diagnose: {some(names)}."

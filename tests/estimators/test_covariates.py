@@ -180,5 +180,3 @@ def test_the_commands(run):
     assert "sex (F, M)" in Path("page.html").read_text("utf-8")
     table.drop(columns="sex").to_csv("short.csv", index=False)
     assert "'sex'" in run("predict", "m.nc", "short.csv", status=2).stderr
-    refused = run("fit", *named, "--kernel", "compound", "--out", "m.nc", status=2)
-    assert "--covariates is for the stack" in refused.stderr

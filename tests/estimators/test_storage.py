@@ -44,7 +44,12 @@ def test_a_model_comes_back_whole(tmp_path, train, new, options):
     assert_allclose(loaded.predict_proba(new), model.predict_proba(new), atol=1e-5, rtol=0)
     assert loaded.get_params() == model.get_params()
     assert loaded.summary_.to_json() == model.summary_.to_json()
-    assert set(loaded.idata_.children) == set(model.idata_.children) - {"log_likelihood"}
+    assert set(loaded.idata_.children) == set(model.idata_.children) - {
+        "log_likelihood",
+        "log_prior",
+        "observed_data",
+        "posterior_predictive",
+    }
     for name, group in loaded.idata_.children.items():
         for variable, known in model.idata_[name].data_vars.items():
             found, spread = group[variable].to_numpy(), known.to_numpy().astype(float).std()

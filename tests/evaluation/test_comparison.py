@@ -132,7 +132,7 @@ def test_empirical_bayes_is_said_to_be_flattered(train):
 @pytest.mark.parametrize("kind", ["nuts", "quadrature", "empirical", "loaded", "thinned"])
 def test_arviz_takes_idata_as_it_is(train, kind, tmp_path, monkeypatch):
     if kind == "thinned":
-        monkeypatch.setattr("cotarget.estimators.idata.LOG_LIKELIHOOD_CELLS", 1)
+        monkeypatch.setattr("cotarget.estimators.idata.GROUP_CELLS", 1)
     other = fitted(train, "independent", features="f1")
     model = fitted(
         train, method=kind if kind in ("nuts", "empirical") else "quadrature", features="f1"

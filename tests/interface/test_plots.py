@@ -14,7 +14,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GroupShuffleSplit
-from tables import fit, simulated
+from tables import fit, simulated, with_covariates
 
 import cotarget as ct
 from cotarget import plots
@@ -266,3 +266,25 @@ def test_the_correlogram_reads_the_table_for_a_model_without_coordinates():
 def test_misuse_is_named(result, draw, message):
     with pytest.raises(ct.InputError, match=message):
         draw(result)
+
+
+@pytest.mark.parametrize("name", ["mu", "slopes", "Sigma"])
+def test_the_posterior_of_the_classes(name):
+    model = fit(with_covariates(TABLE), covariates=["age", "site"], exclude="depth", draws=200)
+    axes = plots.posterior(model, name, ax=Figure())
+    drawn = np.concatenate(model.idata_["posterior"][name].to_numpy())[:, 1]
+    if name == "Sigma":
+        drawn = drawn[:, 0, 1] / np.sqrt(drawn[:, 0, 0] * drawn[:, 1, 1])
+    known = np.quantile(drawn if name == "Sigma" else drawn[..., 1], [0.05, 0.95], axis=0)
+    assert len(axes) == 2
+    found = np.array(axes[1].collections[2].get_segments())[..., 0]
+    assert_allclose(found, np.reshape(known.T, (-1, 2)))
+    if name == "slopes":
+        assert [t.get_text() for t in axes[0].get_yticklabels()] == [
+            "age",
+            "site_north",
+            "site_west",
+        ]
+        assert len(plots.posterior(model, name, features="f2", ax=Figure())) == 1
+        with pytest.raises(ct.InputError, match="has no slopes"):
+            plots.posterior(fit(TABLE), name)

@@ -77,8 +77,8 @@ def test_a_point_means_the_same_to_pymc_and_to_numpy(train, kernel):
 def test_the_full_likelihood_is_eq_1(train, case):
     kernel, naive = CASES[case]
     model = ct.full_model(ct.Cohort.from_table(train), kernel)
-    _, v = evaluate(model, [*kernel.free, "mu", "Sigma", "likelihood"], 0)
-    assert v["likelihood"] == pytest.approx(
+    point, v = evaluate(model, [*kernel.free, "mu", "Sigma"], 0)
+    assert model.compile_logp(model["features"])(point) == pytest.approx(
         dense.log_likelihood(train, naive(v), v["mu"], v["Sigma"])
     )
 
