@@ -1,7 +1,8 @@
 """Eq. 1 about any mean: the density of a cohort's residuals, and draws of them.
 
 `sums` is quicker, and needs a mean that is linear in the design. These formulas take the array
-namespace as `xp`, so that they serve the PyMC distribution and NumPy alike.
+namespace as `xp`, so that they serve the PyMC distribution and NumPy alike. They index by
+`take`, as PyTensor would look through an index in Python.
 """
 
 from types import ModuleType
@@ -29,8 +30,10 @@ class Residuals:
         """From standard normal `noise`, and the Cholesky factor of each class's Sigma."""
         if self.kernel.exchangeable:
             blocks, sizes = self.cohort.blocks, self.cohort.block_sizes.reshape(-1, 1)
-            across, along = (self.xp.sqrt(each)[blocks] for each in self._eigenvalues(values))
-            means = (self._block_totals(noise) / sizes.clip(1))[blocks]
+            across, along = (
+                self.xp.sqrt(each).take(blocks, 0) for each in self._eigenvalues(values)
+            )
+            means = (self._block_totals(noise) / sizes.clip(1)).take(blocks, 0)
             return times_of_class(across * (noise - means) + along * means, root.mT, self.cohort)
         # Both are slow to import, and an exchangeable kernel does without them.
         if self.xp is np:
@@ -39,14 +42,14 @@ class Residuals:
             from ._ops import correlate
 
         pairs = self.ragged.correlations(values, self.xp)
-        correlated = correlate(pairs, noise[self.order], self.ragged.sizes)
-        return times_of_class(correlated[self.back], root.mT, self.cohort)
+        correlated = correlate(pairs, noise.take(self.order, 0), self.ragged.sizes)
+        return times_of_class(correlated.take(self.back, 0), root.mT, self.cohort)
 
     def terms(self, values: Values, precision: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """log|Psi| and trace(Psi^-1 E Sigma^-1 E') of the rows E, each (subjects, classes)."""
         shape, m = self.cohort.block_sizes.shape, self.cohort.n_features
         if not self.kernel.exchangeable:
-            sums = self.ragged._replace(rows=rows[self.order]).sums(values, self.xp)
+            sums = self.ragged._replace(rows=rows.take(self.order, 0)).sums(values, self.xp)
             squares = (sums.gram.reshape((*shape, m, m)) * precision).sum((2, 3))
             return sums.log_det.reshape(shape), squares
         (across, along), n = self._eigenvalues(values), self.cohort.block_sizes.reshape(-1, 1)
@@ -66,7 +69,7 @@ class Residuals:
     def _block_totals(self, rows: Tensor) -> Tensor:
         blocks, count = self.cohort.blocks, self.cohort.block_sizes.size
         if self.xp is not np:
-            return self.xp.zeros((count, rows.shape[1]))[blocks].inc(rows)
+            return self.xp.zeros((count, rows.shape[1]))[self.xp.as_tensor(blocks)].inc(rows)
         totals: Array = np.column_stack([np.bincount(blocks, column, count) for column in rows.T])
         return totals
 
@@ -75,4 +78,4 @@ def times_of_class(rows: Tensor, matrices: Tensor, cohort: Cohort) -> Tensor:
     """As `by_class_product`, in one product, so that a graph does not grow with the classes."""
     (n, m), k = cohort.features.shape, cohort.n_classes
     side_by_side = matrices.transpose(1, 0, 2).reshape((-1, k * m))
-    return (rows @ side_by_side).reshape((-1, m))[np.arange(n) * k + cohort.labels]
+    return (rows @ side_by_side).reshape((-1, m)).take(np.arange(n) * k + cohort.labels, 0)
