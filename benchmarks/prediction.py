@@ -27,6 +27,8 @@ def measure() -> Iterator[Row]:
     many = cohort(100_000, seed=1)
     yield many_subjects(cohort(16), many, "at most 8x its time")
     yield many_subjects(cohort(1000), many, "at most 4x its time")
+    yield intervals("16 subjects", cohort(16), [])
+    yield intervals("lidc_nodules", nodules, ["diameter_mm", "volume_mm3"])
     yield from commands()
 
 
@@ -46,6 +48,28 @@ def leave_one_out(name: str, table: pd.DataFrame, log: list[str], goal: str) -> 
         lambda: ct.cross_validate(model, table, "label").probabilities, qda, repeats=9
     )
     return faster(f"leave one subject out, {name}", ours, other, "QDA", goal)
+
+
+def intervals(name: str, table: pd.DataFrame, log: list[str]) -> Row:
+    """For the first 16 subjects, beside as many refits of QDA to resampled subjects as draws."""
+    model = ct.JointClassifier(log=log, method="quadrature").fit(table, "label")
+    arrays, rng = model.cohort(table, "label"), np.random.default_rng(0)
+    own = [np.flatnonzero(arrays.subjects == subject) for subject in range(arrays.n_subjects)]
+
+    def bootstrap() -> object:
+        found = []
+        for _ in range(400):
+            rows = np.concatenate([own[k] for k in rng.integers(len(own), size=len(own))])
+            qda = QuadraticDiscriminantAnalysis(reg_param=1e-3)
+            qda.fit(arrays.features[rows], arrays.labels[rows])
+            found.append(qda.predict_proba(arrays.features[arrays.subjects < 16]))
+        return np.quantile(found, [0.05, 0.95], axis=0)
+
+    new, positive = table[arrays.subjects < 16], model.classes_[1]
+    ours, other = side_by_side(lambda: model.predict_joint(new).interval(0.9, positive), bootstrap)
+    return faster(
+        f"intervals of 16 subjects, trained on {name}", ours, other, "bootstrap of QDA", "2x faster"
+    )
 
 
 def one_large_subject() -> Row:

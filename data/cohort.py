@@ -1,5 +1,6 @@
 """The rows of a table as checked arrays, grouped by subject: new targets, and a labelled cohort."""
 
+import hashlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -134,12 +135,20 @@ class Targets:
             One of the `covariates`. Its columns are the dimension `<name>_column` of `coordinates`.
         """
         owners = [each.name for each in self.encoding.covariates for _ in each.titles]
+        owners = owners[: len(self.encoding.centre)]  # none in the cohort of a stack
         if not any(own := [fold(owner) == fold(name) for owner in owners]):
             raise InputError(
                 f"There is no covariate {name!r}, only {listing(dict.fromkeys(owners)) or 'none'}. "
                 "Name it when the cohort is made (covariates=)."
             )
         return self.encoding.centred(self.covariates)[:, own]
+
+    @property
+    def row_labels(self) -> Array:
+        """The index, as numbers or text that a netCDF file can hold; if it repeats, positions."""
+        index = self.index.to_flat_index()
+        labels = index.to_numpy() if index.dtype.kind in "iuf" else np.array(list(map(str, index)))
+        return labels if pd.Index(labels).is_unique else np.arange(len(labels))
 
     @cached_property
     def values(self) -> Array:
@@ -243,9 +252,19 @@ class PartialCohort(Targets):
         values = np.hstack([self.columns_by_name(), self.probabilities])
         ranks = pd.DataFrame(values).rank().assign(label=self.labels)
         keys = pd.util.hash_pandas_object(ranks, index=False).to_numpy()
-        of_subject = np.zeros(self.n_subjects, np.uint64)
-        np.add.at(of_subject, self.subjects, keys)
-        return np.lexsort((keys, self.subjects, of_subject[self.subjects]))
+        return np.lexsort((keys, self.subjects, self._by_subject(keys)[self.subjects]))
+
+    def subject_digests(self, columns: Array) -> Array:
+        """One number for each subject's labels and these columns, in any order of its rows."""
+        # Single precision, as logarithms differ in their last bit from machine to machine.
+        rows = pd.DataFrame(np.hstack([*np.frexp(columns)]).astype(np.float32))
+        keys = pd.util.hash_pandas_object(rows.assign(c=self.labels), index=False).to_numpy()
+        return self._by_subject(keys)
+
+    def _by_subject(self, keys: Array) -> Array:
+        totals = np.zeros(self.n_subjects, np.uint64)
+        np.add.at(totals, self.subjects, keys)
+        return totals
 
     def for_drawing(self) -> Self:
         """If labels are blank, in the canonical order, so that a seed draws the same ones."""
@@ -478,6 +497,11 @@ def coordinates(cohort: Cohort) -> dict[str, list[Any]]:
     if cohort.encoding.centre:
         coords |= {f"{each.name}_column": each.titles for each in cohort.encoding.covariates}
     return {dimension: labels for dimension, labels in coords.items() if labels}
+
+
+def fingerprint(digests: Array) -> str:
+    """Of a whole table, from those of its subjects."""
+    return hashlib.sha256(np.sort(digests).tobytes()).hexdigest()
 
 
 def _check_feature_count(encoding: Encoding) -> None:

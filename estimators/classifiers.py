@@ -22,7 +22,7 @@ from ..data.errors import InputError, held_warnings, is_in_fold
 from ..extensions.blank_labels import tell_blank_labels
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
-from ..inference.draws import Sampling
+from ..inference.draws import Draws, Sampling
 from ..inference.label_prior import PriorSpec
 from ..inference.prediction import JointPrediction
 from ..models.closed_form import Conjugate, CovariancePrior
@@ -370,7 +370,7 @@ class JointClassifier(Estimator):
             Trained.of(whole, WithMissingValues(fitted.posterior), seed).counting(cohort, rates),
             given_away=int(given_away.sum()),
             lone_classes=tuple(map(str, cohort.classes[lone_classes(seen)])),
-            lone_slopes=lone_slopes(seen),
+            lone_slopes=lone_slopes(seen, shared=_shares_slopes(fitted.draws)),
             halves=HalfSamples(self._unfitted(), cohort, seed),
         )
         return self._restore(trained, fitted.summary, Record(fitted, seed))
@@ -410,6 +410,14 @@ class JointClassifier(Estimator):
             self.record_, component.posterior, with_criteria=comparable
         )
         return {"estimator": "joint"}, groups
+
+
+def _shares_slopes(draws: Draws) -> bool:
+    """Whether every class has the same, as in a model of the user's own."""
+    slopes = draws.variables.get("slopes")
+    return slopes is not None and bool(
+        (np.ptp(slopes, axis=2) <= 1e-6 * slopes.std((0, 1, 2))).all()
+    )
 
 
 def as_seed(random_state: Any) -> int:

@@ -1,14 +1,12 @@
 """The terms by subject that `compare` needs: exact LOO, PSIS and DIC."""
 
-import hashlib
 import warnings
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from ..data.arrays import Array, log_sum_exp
-from ..data.cohort import Cohort
+from ..data.cohort import fingerprint
 from ..inference.draws import Draws
 from ..inference.fit import Fit
 from ..inference.leave_one_out import exact_loo
@@ -29,7 +27,7 @@ def build_criteria(fit: Fit, draws: Draws) -> xr.Dataset:
     few = draws.thinned(max(affordable_densities(fit) // THINNING, FEWEST_DRAWS))
     groups = parameter_groups(fit, few) | {"log_likelihood": log_likelihood_group(fit, few)}
     idata = xr.DataTree.from_dict(groups)
-    digests = _subject_digests(cohort)
+    digests = cohort.subject_digests(cohort.features[:, np.argsort(cohort.encoding.features)])
     pointwise = {
         "rank": np.argsort(np.argsort(digests)),
         "elpd_exact": np.full(cohort.n_subjects, np.nan)
@@ -38,7 +36,7 @@ def build_criteria(fit: Fit, draws: Draws) -> xr.Dataset:
     }
     criteria = xr.Dataset(
         {name: ("subject", values) for name, values in pointwise.items()},
-        attrs={"fingerprint": hashlib.sha256(np.sort(digests).tobytes()).hexdigest()},
+        attrs={"fingerprint": fingerprint(digests)},
     )
     return with_psis_and_dic(criteria, idata, fit.log_likelihoods(means)[0])
 
@@ -65,13 +63,3 @@ def with_psis_and_dic(criteria: xr.Dataset, idata: xr.DataTree, at_mean: Array) 
         "p_dic": p_dic,
     }
     return criteria.assign({name: ("subject", values) for name, values in pointwise.items()})
-
-
-def _subject_digests(cohort: Cohort) -> Array:
-    """One number for each subject's labels and features, whatever their order."""
-    by_name = cohort.features[:, np.argsort(cohort.encoding.features)]
-    # Single precision, as logarithms differ in their last bit from machine to machine.
-    rows = pd.DataFrame(np.hstack([*np.frexp(by_name)]).astype(np.float32)).assign(c=cohort.labels)
-    digests = np.zeros(cohort.n_subjects, np.uint64)
-    np.add.at(digests, cohort.subjects, pd.util.hash_pandas_object(rows, index=False).to_numpy())
-    return digests

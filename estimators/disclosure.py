@@ -27,20 +27,27 @@ def lone_classes(cohort: Cohort) -> Array:
     return np.flatnonzero(subjects == 1)
 
 
-def lone_slopes(cohort: Cohort) -> tuple[str, ...]:
-    """Each slope that one subject alone determines, and that so holds its mean; in words."""
+def lone_slopes(cohort: Cohort, *, shared: bool = False) -> tuple[str, ...]:
+    """In words, each slope that rests on one subject: a level that it alone has, or a far value.
+
+    The fitted mean at its covariates is then its own. With `shared`, the classes have one slope.
+    """
     if not cohort.n_slopes:
         return ()
-    whole, folds = cohort.design_sums, cohort.design_sums_without(np.arange(cohort.n_subjects))
-    subjects, classes = np.nonzero(folds.rank < whole.rank)
-    opened = folds.undetermined[subjects, classes] - whole.undetermined[classes]
-    shares = np.diagonal(opened, axis1=1, axis2=2) / cohort.ranges**2
+    if shared:
+        cohort = replace(cohort, classes=cohort.classes[:1], labels=0 * cohort.labels)
     owners = {title: c.name for c in cohort.encoding.covariates for title in c.titles}
-    titles = np.array(cohort.encoding.slopes)[shares.argmax(1)]
-    said = (
-        f"{title if share > 0.99 else owners[title]} in class {cohort.classes[c]}"
-        for title, share, c in zip(titles, shares.max(1), classes.tolist(), strict=True)
-    )
+    roots, least, said = np.linalg.cholesky(cohort.slope_covariances), 1 - GIVEN_AWAY_WITHIN**2, []
+    for block in np.flatnonzero(np.bincount(cohort.blocks, cohort.leverages) > least):
+        c = int(block % cohort.n_classes)
+        white = (cohort.design[cohort.blocks == block, 1:] - cohort.class_centres[c]) @ roots[c]
+        hat = np.column_stack([np.full(len(white), cohort.class_counts[c] ** -0.5), white])
+        _, sizes, directions = np.linalg.svd(hat, full_matrices=False)
+        if sizes[0] ** 2 > least:
+            shares = (cohort.ranges * (roots[c] @ directions[0, 1:])) ** 2
+            title = cohort.encoding.slopes[shares.argmax()]
+            name = title if shares.max() > 0.9 * shares.sum() else owners[title]
+            said.append(name if shared else f"{name} in class {cohort.classes[c]}")
     return tuple(dict.fromkeys(said))
 
 

@@ -1,6 +1,6 @@
 """A joint prediction from the draws of a PyMC model that the user sampled, and perhaps changed."""
 
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -53,8 +53,9 @@ def predict_from_draws(
         As they were sampled; by default the model's kernel, or else the compound one. Without `mu`
         and `Sigma` the closed form is used under these, so the kernel must state its priors too.
     model
-        The `pm.Model` that was sampled. All is then read from its `SeparableNormal`, whatever the
-        variables are called, and its mean may be anything linear in the cohort's covariates.
+        The `pm.Model` that was sampled, or its function as for `JointClassifier`. All is then read
+        from its `SeparableNormal`, whatever the variables are called, and its mean may be anything
+        linear in the cohort's covariates.
     prior, known, positive
         As for `predict_joint`.
     seed
@@ -69,6 +70,7 @@ def predict_from_draws(
         draws = read_draws(idata, cohort, kernel := as_kernel(kernel or "compound"))
     else:
         draws, kernel = _read_through(model, idata, cohort, kernel)
+    _check_values(draws, kernel)
     if "mu" in draws.variables:
         posterior = posterior_from_full_draws(draws, kernel)
     else:
@@ -86,7 +88,7 @@ def predict_from_draws(
 
 
 def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
-    posterior = getattr(idata, "posterior", idata)
+    posterior = _posterior_of(idata)
     wanted = {name: kernel.dims(name) for name in kernel.free}
     if "mu" in posterior or "Sigma" in posterior:
         wanted |= {"mu": MU, "Sigma": SIGMA} | ({"slopes": SLOPES} if cohort.n_slopes else {})
@@ -106,25 +108,54 @@ def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:
                 f"The draws hold {name!r}, which is no free parameter of the kernel {kernel}. "
                 "Pass the kernel that was sampled."
             )
-    coords = coordinates(cohort)
-    variables = {name: _values(posterior[name], dims, coords) for name, dims in wanted.items()}
-    if "Sigma" in variables and not _are_covariances(variables["Sigma"][0, 0]):
-        raise InputError("Sigma must be a covariance matrix, not its Cholesky factor.")
+    if posterior is idata and (unread := [name for name in posterior if name not in wanted]):
+        raise InputError(
+            f"The draws also hold {listing(unread)}, which could be part of the mean. Pass the "
+            "whole result of pm.sample, or the model too (model=), or leave those out."
+        )
+    coords, variables = coordinates(cohort), {}
+    for name, dims in wanted.items():
+        is_shared = dims in (SIGMA, SLOPES) and posterior[name].ndim == 4
+        values = _values(posterior[name], {dim: coords[dim] for dim in dims[is_shared:]})
+        variables[name] = values[:, :, None].repeat(cohort.n_classes, 2) if is_shared else values
     return _with_statistics(idata, variables)
 
 
 def _read_through(
     model: Any, idata: Any, cohort: Cohort, kernel: Kernel | str | None
 ) -> tuple[Draws, Kernel]:
-    from ..extensions.own_model import Reader  # PyMC is slow to import
+    from ..extensions.own_model import Reader, build  # PyMC is slow to import
 
+    if not hasattr(model, "free_RVs"):  # then it is the function that builds it
+        model = build(model, cohort, as_kernel(kernel or "compound"))
     reader = Reader(model, cohort, None if kernel is None else as_kernel(kernel))
-    posterior, names = getattr(idata, "posterior", idata), [each.name for each in model.free_RVs]
-    if missing := [name for name in names if name not in posterior]:
+    posterior, layout = _posterior_of(idata), reader.layout()
+    if missing := [name for name in layout if name not in posterior]:
         raise InputError(f"The draws lack {listing(missing)}, so they are not of this model.")
-    own = {name: posterior[name].transpose("chain", "draw", ...).to_numpy() for name in names}
+    own = {name: _values(posterior[name], axes) for name, axes in layout.items()}
     draws = _with_statistics(idata, own)
     return draws.only([]).with_flat(reader.parameters(draws.flat)), reader.kernel
+
+
+def _posterior_of(idata: Any) -> Any:
+    posterior = getattr(idata, "posterior", idata)
+    if not {"chain", "draw"} <= set(getattr(posterior, "sizes", ())):
+        raise InputError("Expected the result of pm.sample, with the dimensions chain and draw.")
+    return posterior
+
+
+def _check_values(draws: Draws, kernel: Kernel) -> None:
+    if "Sigma" in draws.variables and not _are_covariances(draws.variables["Sigma"][0, 0]):
+        raise InputError("Sigma must be a covariance matrix, not its Cholesky factor.")
+    ranges = {spec.name: spec.metadata.get("within") for spec in fields(kernel)}
+    for name, values in draws.variables.items():
+        low, high = ranges.get(name) or (-np.inf, np.inf)
+        if not (
+            np.isfinite(values).all()
+            and values.max() <= high
+            and (values.min() >= low or name == "rho")
+        ):
+            raise InputError(f"Some draws of {name} are not numbers between {low:g} and {high:g}.")
 
 
 def _with_statistics(idata: Any, variables: dict[str, Any]) -> Draws:
@@ -139,11 +170,9 @@ def _are_covariances(matrices: Any) -> bool:
     return bool(symmetric.all() and (np.linalg.eigvalsh(matrices) > 0).all())
 
 
-def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, list[Any]]) -> Any:
+def _values(variable: xr.DataArray, coords: dict[str, list[Any]]) -> Any:
     """Dimensions with our names are matched by name and label, any others by position."""
-    if dims in (SIGMA, SLOPES) and variable.ndim == 4:  # the classes share it
-        shared = _values(variable, dims[1:], coords)[:, :, None]
-        return shared.repeat(len(coords["class"]), axis=2)
+    dims = tuple(coords)
     variable = variable.transpose(
         "chain", "draw", *(dims if set(dims) <= set(variable.dims) else [...])
     )
@@ -151,7 +180,7 @@ def _values(variable: xr.DataArray, dims: tuple[str, ...], coords: dict[str, lis
     if variable.shape[2:] != expected:
         raise InputError(
             f"Each draw of {variable.name!r} must have the dimensions {dims} of shape {expected}, "
-            f"not {variable.shape[2:]}. A parameter for each class needs per_class=True."
+            f"not {variable.shape[2:]}." + " One for each class needs per_class=True." * (not dims)
         )
     for dim in dims:
         if dim in variable.indexes and not variable.indexes[dim].equals(

@@ -95,7 +95,7 @@ def _predictive_groups(
     fit: Fit, draws: Draws, groups: dict[str, xr.Dataset], rng: np.random.Generator
 ) -> dict[str, xr.Dataset]:
     """With a variable for each feature, so that ArviZ never pools two units in one panel."""
-    cohort, most = fit.cohort, GROUP_CELLS // (draws.count * fit.cohort.n_features)
+    cohort, most = fit.cohort, max(GROUP_CELLS // (draws.count * fit.cohort.n_features), 1)
     order = rng.permutation(cohort.n_subjects)
     sizes = cohort.block_sizes.sum(1)[order]
     subjects = np.sort(order[sizes.cumsum() - sizes < most])
@@ -107,9 +107,8 @@ def _predictive_groups(
     for k, drawn in enumerate(fit.replicates(part, draws.flat, rng)):
         replicates[:, k] = drawn[rows].T
     names = _variable_names(cohort.encoding.titles)
-    index = part.index[rows].to_flat_index()
     of_rows = {
-        "target": index.to_numpy() if index.is_unique else np.arange(len(rows)),
+        "target": cohort.row_labels[np.isin(cohort.subjects, subjects)][rows],
         "subject": ("target", part.subject_ids[part.subjects[rows]].to_numpy()),
         "label": ("target", part.classes[part.labels[rows]].to_numpy()),
     }

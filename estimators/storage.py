@@ -37,6 +37,7 @@ from .packing import (
 )
 from .rounding import rounded_draws
 from .trained import Record, Trained
+from .uncertainty import HalfSamples
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -80,6 +81,7 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
         "tie_rate": trained.tie_rate,
         "given_away": trained.given_away,
         "lone_classes": trained.lone_classes,
+        "fingerprint": trained.halves.fingerprint if trained.takes_refits else "",
         "lone_slopes": trained.lone_slopes,
         "sets_far_apart": trained.sets_far_apart,
     }
@@ -245,9 +247,9 @@ def _check(trained: Trained, *, log_likelihood: bool) -> None:
     if trained.lone_slopes and not log_likelihood:
         raise InputError(
             f"The slope of {listing(trained.lone_slopes)} rests on one subject, whose mean the "
-            "file would hold. Group rare levels, or name fewer covariates; fit the stack "
-            "(AutoClassifier, or no model option); or accept a file that holds subjects' values "
-            "(log_likelihood=True, --log-likelihood)."
+            "file would hold. Group rare levels, or take the logarithm of a skewed covariate; "
+            "fit the stack (AutoClassifier, or no model option); or accept a file that holds "
+            "subjects' values (log_likelihood=True, --log-likelihood)."
         )
 
 
@@ -304,6 +306,7 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
         tie_rate=settings["tie_rate"],
         given_away=settings["given_away"],
         lone_classes=tuple(settings["lone_classes"]),
+        halves=HalfSamples(saved_fingerprint=settings["fingerprint"]),
         lone_slopes=tuple(settings["lone_slopes"]),
         sets_far_apart=settings["sets_far_apart"],
     )
@@ -317,7 +320,13 @@ def _from_format_2(settings: Settings) -> Settings:
     """It had no tags, and knew nothing of ties, designs, covariates or blank labels."""
     counts = np.array(settings["class_counts"])
     settings["columns"] |= {"covariates": [], "probabilities": [], "centre": []}
-    settings |= {"rates": counts / counts.sum(), "n_unlabelled": 0, "slopes": 0, "lone_slopes": []}
+    settings |= {
+        "rates": counts / counts.sum(),
+        "n_unlabelled": 0,
+        "slopes": 0,
+        "lone_slopes": [],
+        "fingerprint": "",
+    }
     settings |= {"tie_rate": None, "given_away": None, "lone_classes": [], "design": ""}
     if "variants" not in settings:
         return settings | {"estimator": "joint", "component": "posterior", "sets_far_apart": False}

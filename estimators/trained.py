@@ -11,7 +11,7 @@ from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort, Targets
 from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
 from ..data.encoding import Encoding
-from ..data.errors import InputError, listing, row_listing, warn
+from ..data.errors import InputError, row_listing, warn
 from ..data.rows import first_copies, tie_rate
 from ..extensions.far_targets import FarTest
 from ..extensions.missing import WithMissingValues
@@ -21,7 +21,6 @@ from ..inference.draws import Draws
 from ..inference.fit import Fit
 from ..inference.intervals import Alternatives
 from ..inference.label_prior import LabelPrior, PriorSpec
-from ..inference.posterior import Posterior
 from ..inference.prediction import JointPrediction
 from ..inference.predictive import Student
 from .uncertainty import HalfSamples, ParameterDraws
@@ -70,35 +69,37 @@ class Trained:
         return replace(self, class_counts=counts, n_unlabelled=blanks, rates=rates)
 
     def with_training(self, cohort: PartialCohort, estimator: Any) -> "Trained":
-        """With the cohort and the unfitted estimator that it came from, for refits."""
-        if self.given_away is None and self._drawn_posterior is None:
+        """With the cohort and the unfitted estimator that it came from, if it takes refits."""
+        if not self.takes_refits:
+            return self
+        if not self.halves.fingerprint:
             raise InputError(
                 "A model of cotarget 0.1.0 cannot be refitted as it was. Fit it again."
             )
-        ours, theirs = (
-            (each.n_subjects, [*map(str, each.classes)], replace(each.encoding, centre=()))
-            for each in (self, cohort)
-        )
-        if ours != theirs or (self.class_counts != cohort.labelled.class_counts).any():
+        halves = HalfSamples(estimator, cohort, self.seed)
+        if halves.fingerprint != self.halves.fingerprint or cohort.encoding != self.encoding:
             raise InputError(
-                "This is not the table that the model was fitted to, which had "
-                f"{self.class_counts.sum()} labelled targets in {self.n_subjects} subjects, and "
-                f"the columns {listing(self.encoding.names, 12)} in that order."
+                "This is not the table that the model was fitted to: its values, its labels or the "
+                f"order of its columns differ. That had {self.class_counts.sum()} labelled targets "
+                f"in {self.n_subjects} subjects."
             )
-        return replace(self, halves=HalfSamples(estimator, cohort, self.seed))
+        return replace(self, halves=halves)
 
     def alternatives(self, count: int | None) -> Alternatives:
-        """For intervals: draws of the parameters where there are any, and otherwise refits."""
-        if (posterior := self._drawn_posterior) is None:
+        """For intervals."""
+        if self.takes_refits:
             return self.halves.refits(count)
-        return ParameterDraws.of(posterior, self.rates * self.class_counts.sum(), self.seed, count)
+        assert isinstance(self.component, WithMissingValues)
+        counts = self.rates * self.class_counts.sum()
+        return ParameterDraws.of(self.component.posterior, counts, self.seed, count)
 
     @property
-    def _drawn_posterior(self) -> Posterior | None:
+    def takes_refits(self) -> bool:
+        """Whether it has no posterior to draw its parameters from."""
         if not isinstance(self.component, WithMissingValues):
-            return None
-        nodes = (posterior := self.component.posterior).nodes
-        return posterior if isinstance(nodes, Student) or nodes.n_nodes > 1 else None
+            return True
+        nodes = self.component.posterior.nodes
+        return not isinstance(nodes, Student) and nodes.n_nodes == 1
 
     def predict(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, logit, stdtrit
 
 from ..data.arrays import Array, chunks, in_threads, stop_if_abandoned
-from ..data.cohort import PartialCohort
+from ..data.cohort import PartialCohort, fingerprint
 from ..data.errors import InputError, held_warnings, progress
 from ..extensions.effects.predictive import Mixed, affordable_draws
 from ..extensions.missing import WithMissingValues
@@ -72,6 +72,11 @@ class ParameterDraws(Alternatives):
 
     def ends(self, marginals: Array, estimate: Array, level: float) -> Array:
         tails = [(1 - level) / 2, (1 + level) / 2]
+        if (len(marginals) + 1) * tails[0] < 1 - 1e-9:
+            raise InputError(
+                f"A {100 * level:g}% interval needs at least {np.ceil(1 / tails[0] - 1.001):.0f} "
+                f"draws, and there are {len(marginals)}. Ask for more (draws=), or a lower level."
+            )
         return np.asarray(np.quantile(marginals, tails, axis=0, method="weibull"))
 
     @property
@@ -109,11 +114,22 @@ class HalfSamples:
     estimator: Any = None  # unfitted
     cohort: PartialCohort | None = None
     seed: int = 0
+    saved_fingerprint: str = ""  # in place of the cohort
     _done: list[tuple[Array, Component] | InputError] = field(default_factory=list, repr=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickled model must not carry its training rows along."""
-        return HalfSamples, ()
+        return HalfSamples, (None, None, self.seed, self.fingerprint)
+
+    def __deepcopy__(self, _: object) -> "HalfSamples":
+        return self
+
+    @property
+    def fingerprint(self) -> str:
+        if (cohort := self.cohort) is None:
+            return self.saved_fingerprint
+        columns = np.hstack([cohort.columns_by_name(), cohort.probabilities, cohort.coords])
+        return fingerprint(cohort.subject_digests(columns))
 
     def refits(self, count: int | None) -> Refits:
         if self.cohort is None:

@@ -14,10 +14,12 @@ import pytensor
 
 from ..data.arrays import Array, by_class_product
 from ..data.cohort import Cohort
+from ..data.covariates import FEWEST_SUBJECTS
 from ..data.errors import InputError, listing
 from ..inference.draws import Sampling
 from ..inference.fit import Fit, posterior_from_full_draws, summarise_draws
 from ..inference.nuts import prior_names, sample
+from ..models._ops import shape_of
 from ..models.closed_form import class_parameters
 from ..models.kernels import Kernel
 from ..models.separable_normal import SeparableNormalRV
@@ -46,18 +48,11 @@ def fit_own(
     names = [each.name for each in (*model.free_RVs, *model.deterministics)]
     own = sample(model, names, sampling, rng, priors=prior_names(model))
     draws = own.with_flat(read := reader.parameters(own.flat))
-    others = {name: own.variables[name].shape[2:] for name in names if name not in read}
-    summary = summarise_draws(
-        draws, cohort, kernel, [k for k, shape in others.items() if not shape]
-    )
-    dims = {
-        name: tuple(
-            given or f"{name}_dim_{axis}"
-            for axis, given in enumerate(model.named_vars_to_dims.get(name, [None] * len(shape)))
-        )
-        for name, shape in others.items()
-    }
-    coords = {dim: list(labels) for dim, labels in model.coords.items() if labels is not None}
+    free = (each.name for each in model.free_RVs if each.ndim == 0 and each.name not in read)
+    summary = summarise_draws(draws, cohort, kernel, list(free))
+    axes = {k: _axes(model, k, v.shape[2:]) for k, v in own.variables.items() if k not in read}
+    dims = {name: tuple(own_axes) for name, own_axes in axes.items()}
+    coords = {dim: labels for own_axes in axes.values() for dim, labels in own_axes.items()}
     posterior = posterior_from_full_draws(draws, kernel)
     return Fit(cohort, posterior, draws, summary, own_dims=dims, own_coords=coords)
 
@@ -77,6 +72,10 @@ class Reader:
         if self._mean.ndim == 3 and not np.array_equal(node.op.cohort.design, cohort.design):
             self._mean = node.op.mean_by_target(self._mean)
         self._solver = _solver(cohort) if self._mean.ndim == 2 else None
+
+    def layout(self) -> dict[str, dict[str, list[Any]]]:
+        """For each free variable, its dimensions and their labels."""
+        return {v.name: _axes(self.model, v.name, shape_of(v)) for v in self.model.free_RVs}
 
     def parameters(self, draws: Mapping[str, Array]) -> dict[str, Array]:
         """Each as (draws, ...)."""
@@ -107,8 +106,9 @@ class Reader:
             raise InputError(
                 "The model's mean cannot be carried to new subjects: within a class, it is not "
                 f"linear in the cohort's covariates ({named}). Name every column that it uses "
-                "(covariates=), and give a square or a product a column of its own. A subject's "
-                "own effect is the compound kernel, or effects='subject'."
+                "(covariates=), and give a square or a product a column of its own. A level in "
+                f"under {FEWEST_SUBJECTS} subjects, or a blank, can have no effect of its own: "
+                "cohort.covariate(name) allows for those."
             )
         return coefficients
 
@@ -127,6 +127,14 @@ def _observed(model: Any, cohort: Cohort) -> Any:
             "given, with observed=cohort.features; for logarithms, use log=."
         )
     return found[0]
+
+
+def _axes(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, list[Any]]:
+    given = model.named_vars_to_dims.get(name, [None] * len(shape))
+    dims = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given)]
+    return {
+        dim: list(model.coords.get(dim) or range(n)) for dim, n in zip(dims, shape, strict=True)
+    }
 
 
 def _function(inputs: list[Any], outputs: list[Any]) -> Any:

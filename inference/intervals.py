@@ -10,7 +10,10 @@ from ..data.arrays import Array, chunks, in_threads, stop_if_abandoned
 from ..data.errors import progress
 from .configurations import Component, Job
 
-EFFORT = 0.01  # of the prediction's, for a subject that is sampled under each alternative
+# A subject that is sampled gets this share of the prediction's effort under each alternative. Of
+# many alternatives it takes a quarter.
+EFFORT = 0.1
+FEWEST_SAMPLED = 100
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Alternatives(ABC):
         """(alternatives, subjects, targets, classes), perhaps each under its own class rates."""
         query, batch, found = job.query, job.batch, []
         singles = [batch.take(slice(k, k + 1)) for k in range(len(batch.groups))]
-        for number, rates in enumerate(self.rates):
+        for number, rates in enumerate(self.rates[: max(len(self.rates) // 4, FEWEST_SAMPLED)]):
             stop_if_abandoned()
             prior = query.prior.with_rates(rates) if with_rates else query.prior
             own = replace(

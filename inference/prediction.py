@@ -88,7 +88,7 @@ class JointPrediction:
 
         For a `JointClassifier` it is a credible interval, from draws of the parameters. For the
         stack, the copula and a fast estimate it comes from refits to resampled subjects. The name
-        of the columns says which. Unlike `error`, it does not shrink with more computing.
+        of the columns says which. It is about the data, where `error` is about the computing.
 
         Parameters
         ----------

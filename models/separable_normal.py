@@ -102,8 +102,10 @@ class SeparableNormal(Continuous):  # type: ignore[misc]
         if (observed := parameters.get("observed")) is not None:
             _check_observed(observed, cohort)
         if "dims" not in parameters:
-            rows = cohort.index if cohort.index.is_unique else range(len(cohort.index))
-            for dim, labels in (("target", rows), ("feature", cohort.encoding.features)):
+            for dim, labels in (
+                ("target", cohort.row_labels.tolist()),
+                ("feature", cohort.encoding.features),
+            ):
                 if dim not in model.coords:
                     model.add_coord(dim, list(labels))
             parameters["dims"] = ("target", "feature")
@@ -146,11 +148,11 @@ def _log_density(op: SeparableNormalRV, values: list[Tensor], *inputs: Tensor, *
     residuals, (log_det, precision) = Residuals(cohort, op.kernel, pt), invert(sigma)
     of_psi, squares = residuals.terms(parameters, precision, value - _by_target(mean, cohort))
     terms = log_likelihood(cohort.block_sizes, cohort.n_features, of_psi, log_det, squares)
-    terms = pt.where(pt.isinf(log_det).any(), -np.inf, terms.sum(1))
+    terms = _where_defined(terms.sum(1))
     if mean.ndim == 2 or not _is_observing(value, cohort):
         return terms
     sums = as_shared(blocks_of(cohort, op.kernel)).sums(parameters, pt)
-    return WithTotal()(terms, total_log_likelihood(cohort, sums, mean, sigma))
+    return WithTotal()(terms, _where_defined(total_log_likelihood(cohort, sums, mean, sigma)))
 
 
 @_support_point.register(SeparableNormalRV)  # type: ignore[untyped-decorator]
@@ -168,6 +170,11 @@ def total_log_likelihood(cohort: Cohort, sums: Sums, coefficients: Tensor, sigma
     scatter = yy + (offsets[..., None] * half[:, :, None]).sum(1)
     counts, squares = shared(cohort.class_counts.astype(float)), (precision * scatter).sum((1, 2))
     return log_likelihood(counts, cohort.n_features, sums.log_det, log_det, squares).sum()
+
+
+def _where_defined(log_density: Tensor) -> Tensor:
+    """Where Psi or Sigma is not positive definite, the density is 0."""
+    return pt.where(pt.isnan(log_density), -np.inf, log_density)
 
 
 def _is_observing(value: Tensor, cohort: Cohort) -> bool:

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 
 from cotarget.data.arrays import Array
 from cotarget.data.columns import Names, select
+from cotarget.data.encoding import Encoding
 from cotarget.data.errors import InputError
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.idata import parameters_of
@@ -64,8 +66,13 @@ def _panels(model: JointClassifier, var_name: str, features: Names) -> list[Pane
     if var_name == "mu":
         return [Panel(f"mean of {title}", [""], draws[..., [f]]) for f, title in enumerate(titles)]
     if var_name == "slopes":
+        units = _units(encoding, drawn)
+        rows = [
+            name if unit == 1 else f"{name}, per {unit:g}"
+            for name, unit in zip(encoding.slopes, units, strict=True)
+        ]
         return [
-            Panel(f"slope of {title}", encoding.slopes, draws[..., f], marks_zero=True)
+            Panel(f"slope of {title}", rows, units * draws[..., f], marks_zero=True)
             for f, title in enumerate(titles)
         ]
     sigma, (first, second) = draws[:, :, shown], np.triu_indices(len(shown), 1)
@@ -74,6 +81,16 @@ def _panels(model: JointClassifier, var_name: str, features: Names) -> list[Pane
     pairs = [f"{names[f]}, {names[g]}" for f, g in zip(first, second, strict=True)]
     panels = [Panel("standard deviation", titles, spread, mixes_units=True)]
     return panels + [Panel("correlation", pairs, correlations, marks_zero=True)] * bool(pairs)
+
+
+def _units(encoding: Encoding, drawn: xr.Dataset) -> Array:
+    """For each slope of a number, a power of ten near its spread, so that all fit on one axis."""
+    # A mean's error over a slope's is about the covariate's standard deviation.
+    errors = drawn[["mu", "slopes"]].std(("chain", "draw"))
+    spreads = (errors["mu"] / errors["slopes"]).median(("class", "feature")).to_numpy()
+    numbers = [each.name for each in encoding.covariates if each.levels is None]
+    is_scaled = np.isin(encoding.slopes, numbers) & np.isfinite(spreads)
+    return np.asarray(10 ** np.log10(np.where(is_scaled, 1.5 * spreads, 1)).round())
 
 
 def _intervals(ax: Axes, panel: Panel) -> None:

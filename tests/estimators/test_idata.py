@@ -119,7 +119,7 @@ def test_arvizs_checks_work_and_the_groups_share_their_draws(cells, monkeypatch)
 @pytest.mark.filterwarnings("ignore:.*holds each subject's log likelihood")
 @pytest.mark.parametrize("log_likelihood", [False, True])
 def test_rows_are_never_saved_and_only_made_when_asked_for(tmp_path, log_likelihood):
-    model = fit(TABLE, draws=100)
+    model = fit(TABLE.set_index(["x", "y"]), draws=100)
     model.save(tmp_path / "first.nc", log_likelihood)
     assert "idata" not in vars(model.record_)
     model.idata_.to_netcdf(tmp_path / "idata.nc", engine="h5netcdf")

@@ -1,6 +1,7 @@
 """Intervals of a target's probability: from draws of the parameters, and from refits."""
 
 import pickle
+from copy import deepcopy
 
 import dense
 import numpy as np
@@ -98,6 +99,7 @@ def test_known_labels_empty_rows_and_a_saved_model(tmp_path):
         ((90, "b"), {}, "between 0 and 1"),
         (("b", "b"), {}, "between 0 and 1"),
         ((0.9, "b"), {"draws": 2}, "from 4 up"),
+        ((0.9, "b"), {"draws": 18}, "needs at least 19 draws"),
     ]:
         with pytest.raises(ct.InputError, match=message):
             joint.interval(*arguments, **options)
@@ -132,8 +134,14 @@ def test_refits_need_the_table_which_is_not_saved(model, tmp_path):
     for bare in (pickle.loads(pickle.dumps(model)), loaded := ct.load(tmp_path / "model.nc")):
         with pytest.raises(ct.InputError, match="set_training"):
             bare.predict_joint(NEW).interval(0.9, "b")
-    with pytest.raises(ct.InputError, match="not the table that the model was fitted to"):
-        loaded.set_training(TRAIN.iloc[1:], "label")
+    for other in (
+        TRAIN.iloc[1:],
+        TRAIN.assign(f1=2 * TRAIN["f1"]),
+        TRAIN.assign(label=TRAIN["label"].to_numpy()[::-1]),
+    ):
+        with pytest.raises(ct.InputError, match="not the table that the model was fitted to"):
+            loaded.set_training(other, "label")
+    assert deepcopy(model).predict_joint(NEW).interval(0.9, "b", draws=4).equals(found)
     loaded.set_training(TRAIN.iloc[::-1], "label")
     assert_allclose(loaded.predict_joint(NEW).interval(0.9, "b", draws=4), found, atol=1e-3)
 

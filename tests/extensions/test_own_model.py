@@ -51,6 +51,10 @@ def some_draws(count=600):
 def test_its_draws_predict_as_the_dense_average_does():
     cohort, draws = ct.Cohort.from_table(TRAIN, covariates=NAMES), some_draws()
     joint = ct.predict_from_draws(draws, cohort, NEW, model=by_hand(cohort))
+    labelled = draws.rename(mu0="class", mu1="feature").assign_coords({"class": ["a", "b"]})
+    swapped = labelled.isel({"class": [1, 0]}).transpose("feature", ...)
+    again = ct.predict_from_draws(swapped, cohort, NEW, model=lambda cohort, _: by_hand(cohort))
+    assert again.probabilities.equals(joint.probabilities)
     flat = {name: np.concatenate(value.to_numpy()) for name, value in draws.items()}
     for subject, rows in NEW.groupby("subject"):  # one of each site
         found, scores = dense.as_dict(joint, subject), []
@@ -81,7 +85,17 @@ def test_a_mean_that_cannot_be_carried_over_is_refused():
             ct.predict_from_draws(draws, given, NEW, model=model)
     with pytest.raises(ct.InputError, match="lack 'beta'"):
         ct.predict_from_draws(draws.drop_vars("beta"), cohort, NEW, model=by_hand(cohort))
+    for changed, message in [
+        (draws.assign(correlation=draws["correlation"] + 1), "rho are not numbers between 0 and 1"),
+        (draws.isel(site0=[0, 1]), "'site' must have the dimensions"),
+        (draws.stack(sample=("chain", "draw")), "dimensions chain and draw"),
+    ]:
+        with pytest.raises(ct.InputError, match=message):
+            ct.predict_from_draws(changed, cohort, NEW, model=by_hand(cohort))
     plain = fit(TRAIN, exclude=NAMES).idata_
+    bare = plain["posterior"].to_dataset().assign(beta=plain["posterior"]["rho"])
+    with pytest.raises(ct.InputError, match="also hold 'beta', which could be part of the mean"):
+        ct.predict_from_draws(bare, ct.Cohort.from_table(TRAIN, exclude=NAMES), NEW)
     with pytest.raises(ct.InputError, match="lack 'slopes'"):
         ct.predict_from_draws(plain, cohort, NEW)
     for options, message in [

@@ -278,10 +278,11 @@ def test_the_posterior_of_the_classes(name):
     known = np.quantile(drawn if name == "Sigma" else drawn[..., 1], [0.05, 0.95], axis=0)
     assert len(axes) == 2
     found = np.array(axes[1].collections[2].get_segments())[..., 0]
-    assert_allclose(found, np.reshape(known.T, (-1, 2)))
+    units = [[10], [1], [1]] if name == "slopes" else 1  # ages have an sd of 10
+    assert_allclose(found, units * np.reshape(known.T, (-1, 2)))
     if name == "slopes":
         assert [t.get_text() for t in axes[0].get_yticklabels()] == [
-            "age",
+            "age, per 10",
             "site_north",
             "site_west",
         ]

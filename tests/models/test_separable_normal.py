@@ -150,6 +150,10 @@ def test_mistakes_are_named(cohort):
     ]:
         with pm.Model(), pytest.raises(ct.InputError, match=message):
             ct.SeparableNormal("features", *arguments, **options)
+    for sigma, rho in [(SIGMA, 1.5), (-SIGMA, 0.5)]:
+        assert (
+            pm.logp(ct.SeparableNormal.dist(mu, sigma, cohort, rho=rho), y).sum().eval() == -np.inf
+        )
     with pytest.raises(ct.InputError, match="'rho' needs a value"):
         ct.SeparableNormal.dist(mu, SIGMA, cohort)
     with pm.Model(), pytest.raises(ct.InputError, match=r"slopes must have the shape \(4, 2\)"):

@@ -207,6 +207,14 @@ def test_a_subject_that_alone_sets_a_slope(tmp_path):
         model.save(tmp_path / "model.nc")
 
 
+def test_a_far_covariate_would_give_its_subject_away(tmp_path):
+    table = TRAIN.assign(depth=TRAIN["depth"].mask(TRAIN.index == 0, 500))
+    with pytest.warns(ct.CotargetWarning, match="'depth' is outlying"):
+        model = adjusted(table, "independent")
+    with pytest.raises(ct.InputError, match=r"'depth in class .' rests on one subject"):
+        model.save(tmp_path / "model.nc")
+
+
 @pytest.mark.parametrize("but", [0, 1, 2, 99])
 @pytest.mark.parametrize("kernel", ["compound", "exponential(scale=60)"])
 def test_leaving_out_by_subtraction_equals_refitting(kernel, but):
