@@ -74,7 +74,7 @@ def test_a_missing_value_is_integrated_out_of_the_papers_posterior(new):
     holed = table.assign(f2=table["f2"].mask(table.index == 3))
     model = fit(holed, method="nuts")
     estimate = Students.of(fit(holed, method="empirical").record_.fit.posterior.nodes)
-    prior = ct.Conjugate(omega=model.pymc_model(holed, "label")["prior_gram"].eval()[:, 1:, 1:])
+    prior = ct.Conjugate(omega=model.record_.fit.estimate.prior.omega)
     heights = np.array(
         [
             ct.ClosedForm(ct.Cohort.from_table(holed.fillna(x)), prior=prior).log_evidence(
