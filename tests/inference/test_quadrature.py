@@ -141,7 +141,8 @@ def test_few_nodes_do_as_well_as_all(subjects):
     known = uncompressed(even_grid)
     assert_allclose(exact.predict_proba(new), known, atol=1e-4)
 
-    draws = Rule.of(logit(sampled.idata_["posterior"]["rho"].to_numpy().reshape(-1, 1)))
+    # Not those of idata_, which has fewer on a large table.
+    draws = Rule.of(logit(sampled.record_.fit.draws.flat["rho"].reshape(-1, 1)))
     every_draw = uncompressed(with_tails(draws, integrate(form, laplace_approximation(form)).rule))
     found = sampled.predict_proba(new)
     by_draws, by_quadrature = (abs(found - p).max(1) < 1e-4 for p in (every_draw, known))
