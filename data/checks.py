@@ -6,13 +6,11 @@ from scipy.special import stdtrit
 
 from .arrays import Array
 from .cohort import Cohort
-from .columns import Index
+from .columns import CONSTANT_BELOW, Index
 from .encoding import Encoding, describes_subjects
 from .errors import InputError, is_in_fold, listing, row_listing, warn
 
-# Both are free of units: a standard deviation over a mean, and an eigenvalue of correlations.
-CONSTANT_BELOW = 1e-14
-COLLINEAR_BELOW = 1e-10
+COLLINEAR_BELOW = 1e-10  # an eigenvalue of correlations, and so free of units
 
 SHRINK = "shrink the covariances together (covariance_prior='shrunk', --shrink)"
 

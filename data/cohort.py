@@ -17,6 +17,7 @@ from .columns import (
     Series,
     class_number,
     fold,
+    is_ordered,
     number_classes,
     number_subjects,
     numbers,
@@ -25,6 +26,7 @@ from .columns import (
 from .design import DesignSums, about_means
 from .encoding import MOST_FEATURES, Encoding
 from .errors import InputError, listing, row_listing, warn
+from .reduction import reduced
 from .rows import original_labels, read_labels, training_rows
 
 MOST_TARGETS = 5000
@@ -175,6 +177,7 @@ class PartialCohort(Targets):
 
     classes: Index
     labels: Array = field(repr=False)  # (targets,): positions in `classes`, or -1 if unknown
+    is_ordered: bool = False  # whether the classes run from the mildest to the worst
 
     @staticmethod
     def of(
@@ -187,11 +190,14 @@ class PartialCohort(Targets):
         every_row: bool = False,
         partial: bool = True,
         with_slopes: bool = False,
+        ordered: bool = False,
+        screen: int | None = None,
+        pca: int | None = None,
         **columns: Any,
     ) -> "PartialCohort":
         """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
         require_table(table)
-        given, classes = read_labels(table, labels, classes)
+        given, classes = read_labels(table, labels, classes, ordered=ordered)
         stated = columns.get("probabilities")
         if (
             isinstance(stated, Mapping)
@@ -201,6 +207,8 @@ class PartialCohort(Targets):
 
         def fit_encoding(rows: pd.DataFrame, labels: Series) -> Encoding:
             encoding = Encoding.fit(rows, labels, **columns)
+            if screen is not None or pca is not None:
+                encoding = reduced(encoding, rows, labels, screen, pca)
             _check_feature_count(encoding)
             return encoding if read_coords else replace(encoding, coords=())
 
@@ -220,7 +228,8 @@ class PartialCohort(Targets):
             warn(f"The coordinates are not used. {error}")
             encoding = replace(encoding, coords=())
         kind = Cohort if seen.all() else PartialCohort
-        cohort = kind(**vars(Targets.read(table, encoding, values)), classes=found, labels=codes)
+        targets = Targets.read(table, encoding, values)
+        cohort = kind(**vars(targets), classes=found, labels=codes, is_ordered=is_ordered(given))
         if not (with_slopes and encoding.covariates):
             return cohort
         if not encoding.features:
@@ -260,6 +269,12 @@ class PartialCohort(Targets):
         rows = pd.DataFrame(np.hstack([*np.frexp(columns)]).astype(np.float32))
         keys = pd.util.hash_pandas_object(rows.assign(c=self.labels), index=False).to_numpy()
         return self._by_subject(keys)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for the same table, in any order of its rows."""
+        columns = np.hstack([self.columns_by_name(), self.probabilities, self.coords])
+        return fingerprint(self.subject_digests(columns))
 
     def _by_subject(self, keys: Array) -> Array:
         totals = np.zeros(self.n_subjects, np.uint64)
@@ -513,8 +528,7 @@ def _check_feature_count(encoding: Encoding) -> None:
     if len(features := encoding.features) > MOST_FEATURES:
         raise InputError(
             f"There are {len(features)} features, and the limit is {MOST_FEATURES}. "
-            "Name fewer (features=, --features), or reduce them in each fold (ct.Reduce; "
-            "cotarget cv with --screen or --pca)."
+            "Name fewer (features=, --features), or reduce them (screen=, pca=, --screen, --pca)."
         )
 
 

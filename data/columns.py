@@ -17,6 +17,7 @@ Names: TypeAlias = str | Sequence[str] | None
 Cells: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
 
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
+CONSTANT_BELOW = 1e-14  # a standard deviation over a mean
 
 # What R, pandas, SAS and databases write for a missing value, in any column. The
 # case counts, and "None" is not among them: "Na" and "none" can be classes.
@@ -186,7 +187,7 @@ def number_subjects(table: pd.DataFrame, column: str) -> tuple[Array, Index]:
 def number_classes(
     table: pd.DataFrame, labels: Series, listed: Sequence[Hashable] | None
 ) -> tuple[Array, Index]:
-    """Number the classes in sorted order; a row of a class that is not `listed` gets -1."""
+    """Number the classes in their order, or else sorted. One that is not `listed` gets -1."""
     codes, found, alike = _factorize(labels)
     unusable = is_unmeasured(found) & ~found.isin(as_list(listed))
     require_filled(table, labels, np.append(unusable, True)[codes], "label")
@@ -214,7 +215,8 @@ def number_classes(
         raise InputError(
             f"The labels mix text and numbers: {listing(classes)}. Make them all text."
         )
-    classes = classes.sort_values()
+    order = labels.cat.categories if is_ordered(labels) else classes.sort_values()
+    classes = classes[np.argsort(order.get_indexer(classes))]
     return classes.get_indexer(found)[codes], classes
 
 
@@ -250,6 +252,51 @@ def class_number(classes: Index, name: object) -> int:
     if (text := str(name).strip().removesuffix(".0")) in wholes:
         return wholes.index(text)
     raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes, 15)}.")
+
+
+def positive_classes(classes: Index, positive: object, needed_by: str = "This") -> Array:
+    """(classes,): whether each is to be detected. Several come as a list, or between commas."""
+    if isinstance(positive, str) and "," in positive and positive not in classes:
+        positive = positive.split(",")
+    names: Any = positive if pd.api.types.is_list_like(positive) else [positive]
+    if positive is None or not len(names):
+        raise InputError(
+            f"{needed_by} needs the positive class, one of {listing(classes)} "
+            "(positive=, --positive)."
+        )
+    is_positive = np.isin(range(len(classes)), [class_number(classes, name) for name in names])
+    if is_positive.all() and len(classes) > 1:
+        raise InputError(f"Not all of {listing(classes, 15)} can be positive. Leave one out.")
+    return is_positive
+
+
+def either(classes: Index) -> str:
+    """`mild`, or `mild, moderate or severe`."""
+    *others, last = map(str, classes)
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def is_ordered(labels: Series) -> bool:
+    return isinstance(labels.dtype, pd.CategoricalDtype) and bool(labels.dtype.ordered)
+
+
+def as_ordered(labels: Series, classes: Sequence[Hashable] | None) -> Series:
+    """As an ordered category: in the order of the listed `classes`, or else in their own."""
+    found = pd.Index(labels.dropna().astype(object).unique()).infer_objects()
+    if classes is not None:
+        order = found[list({class_number(found, name): None for name in as_list(classes)})]
+    elif is_ordered(labels):
+        return labels
+    else:
+        order = found[~is_blank(found)]
+        if np.isnan(values := to_floats(order.to_series())).any():
+            raise InputError(
+                f"Say how {listing(order, 15)} are ordered: list the classes from the mildest to "
+                "the worst (classes=, --classes)."
+            )
+        order = order[np.argsort(values)]
+    kind = pd.CategoricalDtype([*order, *found[~found.isin(order)]], ordered=True)
+    return labels.astype(object).astype(kind)
 
 
 def _factorize(cells: Series) -> tuple[Array, Index, Array]:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ import pandas as pd
 
 from .arrays import Array
 from .columns import (
+    Index,
     Names,
     Series,
     cell,
@@ -47,6 +48,27 @@ _NEARLY_A_NUMBER = r"[<>≤≥~]?=? *-?\d*[.,]?\d+ *(%|mm|cm|m[lL]|HU| [^\d ]{1,
 
 
 @dataclass(frozen=True)
+class Components:
+    """Principal components of some columns. A blank gets its column's mean."""
+
+    columns: tuple[str, ...]
+    means: tuple[float, ...]
+    loadings: tuple[tuple[float, ...], ...]  # (components, columns)
+
+    def __call__(self, values: Array, index: Index) -> Array:
+        missing = np.isnan(values)
+        empty = missing.all(1, keepdims=True)
+        if (partly := np.asarray((missing & ~empty).any(1))).any():
+            warn(
+                f"Feature values are missing in {row_listing(index[partly])}. The components get "
+                "their means.",
+                in_folds=False,
+            )
+        scores = np.where(missing, 0, values - self.means) @ np.transpose(self.loadings)
+        return np.where(empty, np.nan, scores)
+
+
+@dataclass(frozen=True)
 class Encoding:
     """The columns that a model reads, and how it turns them into numbers."""
 
@@ -57,6 +79,9 @@ class Encoding:
     covariates: tuple[Covariate, ...] = ()
     probabilities: tuple[tuple[str, str], ...] = ()  # a class, and its column
     centre: tuple[float, ...] = ()  # if the class means follow the covariates: their columns' means
+    components: Components | None = None  # if the features are those
+    # After screening: features, and the share of the folds of the table that chose each.
+    selection: tuple[tuple[str, float], ...] = field(default=(), compare=False)
 
     @staticmethod
     def fit(
@@ -112,10 +137,15 @@ class Encoding:
         return Encoding(subject, tuple(chosen), logged, axes, fitted, stated)
 
     @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that the features are, or are made from."""
+        return self.features if self.components is None else self.components.columns
+
+    @property
     def names(self) -> list[str]:
         """Of all the columns that it reads."""
         others = [each.name for each in self.covariates] + [n for _, n in self.probabilities]
-        return list(dict.fromkeys([self.subject, *self.features, *self.coords, *others]))
+        return list(dict.fromkeys([self.subject, *self.inputs, *self.coords, *others]))
 
     @property
     def columns_by_name(self) -> tuple[Array, Array]:
@@ -127,7 +157,7 @@ class Encoding:
     @property
     def measured(self) -> list[str]:
         """A row that is blank in all of these is no target. It may still have its subject's age."""
-        columns = [*self.features, *(name for _, name in self.probabilities)]
+        columns = [*self.inputs, *(name for _, name in self.probabilities)]
         return columns + [c.name for c in self.covariates if c.is_of_target or not columns]
 
     def is_empty(self, table: pd.DataFrame) -> Array:
@@ -146,8 +176,8 @@ class Encoding:
 
     def feature_values(self, table: pd.DataFrame) -> Array:
         """Y, after any logarithm. NaN where a value is missing, or its formula failed."""
-        values, logged = numbers(table, self.features, missing=is_unmeasured), set(self.log)
-        for name, column in zip(self.features, values.T, strict=True):
+        values, logged = numbers(table, self.inputs, missing=is_unmeasured), set(self.log)
+        for name, column in zip(self.inputs, values.T, strict=True):
             if name not in logged:
                 continue
             if (column <= 0).any():
@@ -156,7 +186,7 @@ class Encoding:
                     f"no logarithm. Correct it, or leave {name!r} out of the logged features."
                 )
             np.log(column, out=column)
-        return values
+        return values if self.components is None else self.components(values, table.index)
 
     def covariate_values(self, table: pd.DataFrame) -> Array:
         """(rows, the columns of all covariates)"""

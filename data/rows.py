@@ -13,6 +13,7 @@ from .columns import (
     Index,
     PerRow,
     Series,
+    as_ordered,
     class_number,
     find,
     is_unlabelled,
@@ -36,12 +37,21 @@ class TrainingRows(NamedTuple):
 
 
 def read_labels(
+    table: pd.DataFrame, labels: PerRow, classes: Sequence[Hashable] | None, *, ordered: bool
+) -> tuple[Series, Sequence[Hashable] | None]:
+    """The labels, perhaps as an `ordered` category, and the listed classes in their terms."""
+    if not isinstance(ordered, bool | np.bool_):
+        raise InputError(
+            f"ordered is True or False, not {ordered!r}. The order is that of classes."
+        )
+    given, classes = _with_listed(table, labels, classes)
+    return as_ordered(given, classes) if ordered else given, classes
+
+
+def _with_listed(
     table: pd.DataFrame, labels: PerRow, classes: Sequence[Hashable] | None
 ) -> tuple[Series, Sequence[Hashable] | None]:
-    """The labels, and the listed classes in their terms.
-
-    `cross_val_predict` hands over 0, 1, 2, ... for the labels, and leaves `classes` as it is.
-    """
+    """`cross_val_predict` hands over 0, 1, 2, ... for the labels, and leaves `classes` as it is."""
     given = per_row(table, labels, "labels")
     if classes is None or not _may_be_codes(labels):
         return given, classes

@@ -50,6 +50,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     coords: Names
     covariates: Names
     classes: Sequence[Hashable] | None
+    ordered: bool
+    screen: int | None
+    pca: int | None
     random_state: Any
 
     @property
@@ -90,8 +93,9 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """
         return self.partial_cohort(X, y, every_row=every_row, partial=False).labelled
 
-    def partial_cohort(self, X: pd.DataFrame, y: PerRow, **options: bool) -> PartialCohort:
+    def partial_cohort(self, X: pd.DataFrame, y: PerRow, **options: Any) -> PartialCohort:
         """The same, where labels may be blank."""
+        options |= {name: getattr(self, name) for name in ("ordered", "screen", "pca")}
         options |= self._cohort_options
         return PartialCohort.of(X, y, classes=self.classes, **self.column_options, **options)
 
@@ -102,9 +106,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return bare
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
-        self.trained_, self.summary_ = trained, summary
-        self.classes_ = trained.classes.to_numpy()
+        self.trained_, self.summary_, own = trained, summary, trained.recalibration
+        self.classes_ = trained.classes.sort_values().to_numpy()  # as scikit-learn's scorers assume
+        self.selection_ = pd.Series(dict(trained.encoding.selection), dtype=float, name="chosen")
         self.features_ = list(trained.encoding.features)
+        self.recalibration_ = None if own is None else own.summary(trained.classes)
         return self
 
     def predict_joint(
@@ -115,6 +121,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         *,
         positive: object = None,
         effort: float = 1.0,
+        earlier_only: "PerRow | None" = None,
     ) -> JointPrediction:
         """The joint posterior of each subject. Every subject is taken to be a new one.
 
@@ -134,19 +141,23 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             The class that a bare column of priors is about.
         effort
             Scales the work for a subject with over 2^20 configurations, which is sampled.
+        earlier_only
+            A column of times. Each target is then classified without its subject's later ones, and
+            results by subject are for each time, under names such as "P1 up to 3".
         """
         check_is_fitted(self)
-        return self.trained_.predict(X, prior, known, positive, effort)
+        return self.trained_.predict(X, prior, known, positive, effort, earlier_only=earlier_only)
 
     def predict_proba(self, X: pd.DataFrame) -> Array:
-        """(targets, classes): marginal probabilities, in the row order of X.
+        """(targets, classes): marginal probabilities, by the rows of X and by `classes_`.
 
         Parameters
         ----------
         X
             As for `predict_joint`.
         """
-        return self.predict_joint(X).probabilities.to_numpy(copy=True)
+        probabilities = self.predict_joint(X).probabilities
+        return probabilities.to_numpy()[:, probabilities.columns.argsort()]
 
     def predict(self, X: pd.DataFrame) -> Array:
         """Each target's most probable class, which minimises the expected number of errors.
@@ -231,6 +242,11 @@ class JointClassifier(Estimator):
         z that exist.
     classes
         The classes to keep; rows of any other are left out.
+    ordered
+        Whether `classes` run from the mildest to the worst, as labels of an ordered category do.
+        Results then keep that order, but for `classes_` and `predict_proba`, which are sorted.
+    screen, pca
+        Reduce the features to so many, as `Reduce` does. That is saved with the model.
     covariates
         Names or globs of numbers and categories, such as age, site or zone. Each class's mean is
         linear in them, with slopes of its own.
@@ -265,7 +281,9 @@ class JointClassifier(Estimator):
     Attributes
     ----------
     classes_, features_
-        In the order of the results.
+        The sorted classes, and the features in the order of the results.
+    selection_
+        After screening: for each feature, the share of ten folds of the table that chose it.
     summary_
         The posterior of the kernel's parameters, of any slopes, and of what the options add.
     idata_
@@ -284,6 +302,9 @@ class JointClassifier(Estimator):
         log: Names = None,
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
+        ordered: bool = False,
+        screen: int | None = None,
+        pca: int | None = None,
         covariates: Names = None,
         kernel: Kernel | str = "compound",
         method: str = "nuts",
@@ -305,6 +326,9 @@ class JointClassifier(Estimator):
         self.log = log
         self.coords = coords
         self.classes = classes
+        self.ordered = ordered
+        self.screen = screen
+        self.pca = pca
         self.covariates = covariates
         self.kernel = kernel
         self.method = method

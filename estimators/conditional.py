@@ -138,6 +138,8 @@ class ConditionalEstimator(Estimator):
             said += f" Another {trained.n_unlabelled:,} had no label. {ASSUMPTION}"
         if names := [each.name for each in trained.encoding.covariates]:
             said += f" The covariates were {listing(names, 30)}."
+        if trained.recalibration:
+            said += f" It was recalibrated on {trained.recalibration.n_subjects:,} other subjects."
         if self.design_:
             said += (
                 f" In the training data {self.design_}, which was taken to be by design. New "
@@ -169,7 +171,7 @@ class CopulaClassifier(ConditionalEstimator):
 
     Parameters
     ----------
-    subject, features, exclude, log, coords, classes, random_state
+    subject, features, exclude, log, coords, classes, ordered, screen, pca, random_state
         As for `JointClassifier`. Skewed features need no `log`. Given `probabilities` and no
         `estimator`, there are no features unless they are named.
     covariates
@@ -188,7 +190,7 @@ class CopulaClassifier(ConditionalEstimator):
 
     Attributes
     ----------
-    classes_, features_, design_
+    classes_, features_, selection_, design_
         As for `AutoClassifier`.
     summary_
         The estimates of the weights and scales of the ties.
@@ -207,6 +209,9 @@ class CopulaClassifier(ConditionalEstimator):
         log: Names = None,
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
+        ordered: bool = False,
+        screen: int | None = None,
+        pca: int | None = None,
         covariates: Names = None,
         probabilities: ProbabilityColumns = None,
         estimator: Any = None,
@@ -220,6 +225,9 @@ class CopulaClassifier(ConditionalEstimator):
         self.log = log
         self.coords = coords
         self.classes = classes
+        self.ordered = ordered
+        self.screen = screen
+        self.pca = pca
         self.covariates = covariates
         self.probabilities = probabilities
         self.estimator = estimator
@@ -276,7 +284,7 @@ class AutoClassifier(ConditionalEstimator):
 
     Parameters
     ----------
-    subject, features, exclude, log, coords, classes, random_state
+    subject, features, exclude, log, coords, classes, ordered, screen, pca, random_state
         As for `JointClassifier`. Skewed features need no `log`.
     covariates, probabilities, estimator
         As for `CopulaClassifier`. The last two are pooled with the usual learners.
@@ -286,8 +294,8 @@ class AutoClassifier(ConditionalEstimator):
 
     Attributes
     ----------
-    classes_, features_
-        In the order of the results.
+    classes_, features_, selection_
+        As for `JointClassifier`.
     summary_
         For the copula and each variant: its `weight`, its own held-out `log_loss`, and a `remark`
         if it was left out early. `describe` says it in words.
@@ -308,6 +316,9 @@ class AutoClassifier(ConditionalEstimator):
         log: Names = None,
         coords: Names = None,
         classes: Sequence[Hashable] | None = None,
+        ordered: bool = False,
+        screen: int | None = None,
+        pca: int | None = None,
         covariates: Names = None,
         probabilities: ProbabilityColumns = None,
         estimator: Any = None,
@@ -320,6 +331,9 @@ class AutoClassifier(ConditionalEstimator):
         self.log = log
         self.coords = coords
         self.classes = classes
+        self.ordered = ordered
+        self.screen = screen
+        self.pca = pca
         self.covariates = covariates
         self.probabilities = probabilities
         self.estimator = estimator

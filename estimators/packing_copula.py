@@ -1,4 +1,4 @@
-"""A copula as tagged plain data and named arrays; and back. See `packing`."""
+"""A copula, or a recalibration, as tagged plain data and named arrays; and back. See `packing`."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..extensions.copula.learners import Linear
 from ..extensions.copula.model import Copula
 from ..extensions.copula.scores import Learned, Pool, Scores, Source, Stated
 from ..extensions.copula.ties import Ties
+from ..extensions.recalibration import Recalibration
 
 TRANSFORM = ("centre", "unit", "power", "mean", "spread", "covariance", "varying")
 LINEAR = ("slopes", "intercepts", "frequencies")
@@ -21,7 +22,7 @@ LEAVES = ("values", "first_class", "start")
 
 
 def pack_copula(copula: Copula) -> tuple[dict[str, Any], dict[str, Array]]:
-    scores, dependence = copula.scores, copula.ties.dependence
+    scores = copula.scores
     assert isinstance(scores, Scores)
     arrays = {f"transform_{name}": getattr(copula.transform, name) for name in TRANSFORM}
     sources = []
@@ -34,11 +35,8 @@ def pack_copula(copula: Copula) -> tuple[dict[str, Any], dict[str, Array]]:
         "label_rates": scores.rates,
         "pools": [[*scores.together], [*scores.alone]],
         "score_unit": copula.score_unit,
-        "intervals": copula.ties.link.intervals,
-        "kernel": dependence.kernel,
-        "dependence": dict(dependence.values),
     }
-    return settings, arrays
+    return settings | _of_ties(copula.ties), arrays
 
 
 def unpack_copula(settings: dict[str, Any], arrays: dict[str, Array], rates: Array) -> Copula:
@@ -48,12 +46,39 @@ def unpack_copula(settings: dict[str, Any], arrays: dict[str, Array], rates: Arr
     numbered = enumerate(settings["sources"])
     sources = tuple(_source(own, under(f"source_{number}_")) for number, own in numbered)
     together, alone = (Pool(*map(np.array, pool)) for pool in settings["pools"])
-    values = {name: np.array(value) for name, value in settings["dependence"].items()}
     return Copula(
         Transform(**under("transform_")),
         Scores(sources, np.array(settings["label_rates"]), together, alone),
         settings["score_unit"],
-        Ties(Link(np.array(settings["intervals"])), Dependence(settings["kernel"], values), rates),
+        _ties(settings, rates),
+    )
+
+
+def pack_recalibration(own: Recalibration) -> dict[str, Any]:
+    return _of_ties(own.ties) | {
+        "pools": [[*pool] for pool in (own.pool, *own.halves)],
+        "rates": own.ties.rates,
+        "score_unit": own.score_unit,
+        "n_subjects": own.n_subjects,
+        "fingerprint": own.fingerprint,
+    }
+
+
+def unpack_recalibration(settings: dict[str, Any]) -> Recalibration:
+    pool, *halves = (Pool(*map(np.array, each)) for each in settings["pools"])
+    others = (settings[name] for name in ("score_unit", "n_subjects", "fingerprint"))
+    return Recalibration(pool, tuple(halves), _ties(settings, np.array(settings["rates"])), *others)
+
+
+def _of_ties(ties: Ties) -> dict[str, Any]:
+    kernel, values = ties.dependence.kernel, dict(ties.dependence.values)
+    return {"intervals": ties.link.intervals, "kernel": kernel, "dependence": values}
+
+
+def _ties(settings: dict[str, Any], rates: Array) -> Ties:
+    values = {name: np.array(value) for name, value in settings["dependence"].items()}
+    return Ties(
+        Link(np.array(settings["intervals"])), Dependence(settings["kernel"], values), rates
     )
 
 

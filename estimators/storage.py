@@ -14,9 +14,10 @@ import pandas as pd
 
 from ..data.arrays import Array
 from ..data.covariates import Covariate
-from ..data.encoding import Encoding
+from ..data.encoding import Components, Encoding
 from ..data.errors import InputError, listing, warn
 from ..data.files.writing import replacing
+from ..data.shift import Moments
 from ..extensions.effects.model import OF_VARIABLE
 from ..extensions.effects.predictive import Mixed
 from ..extensions.far_targets import FarTest
@@ -35,6 +36,7 @@ from .packing import (
     unpack,
     unpack_far_test,
 )
+from .packing_copula import pack_recalibration, unpack_recalibration
 from .rounding import rounded_draws
 from .trained import Record, Trained
 from .uncertainty import HalfSamples
@@ -66,11 +68,13 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
             "log": columns.log,
             "coords": columns.coords,
             "covariates": [
-                [c.name, c.levels, c.marks_blanks, c.is_of_target, c.span]
-                for c in columns.covariates
+                [each.name, each.levels, each.marks_blanks, each.is_of_target, each.span]
+                for each in columns.covariates
             ],
             "probabilities": columns.probabilities,
             "centre": columns.centre,
+            "components": (c := columns.components) and [c.columns, c.means, c.loadings],
+            "selection": columns.selection,
         },
         "classes": trained.classes.tolist(),
         "class_counts": trained.class_counts,
@@ -81,7 +85,10 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
         "tie_rate": trained.tie_rate,
         "given_away": trained.given_away,
         "lone_classes": trained.lone_classes,
-        "fingerprint": trained.halves.fingerprint if trained.takes_refits else "",
+        "fingerprint": trained.halves.fingerprint,
+        "is_ordered": trained.is_ordered,
+        "moments": trained.moments,
+        "recalibration": trained.recalibration and pack_recalibration(trained.recalibration),
         "lone_slopes": trained.lone_slopes,
         "sets_far_apart": trained.sets_far_apart,
     }
@@ -146,7 +153,7 @@ def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, "SavedRecord"]
     except (OSError, KeyError, TypeError, ValueError, RuntimeError):
         raise InputError(
             f"{path} is not a cotarget model, or is damaged or cut short. "
-            "Copy it again, or write it anew with `cotarget fit` or `save`."
+            "Copy it again, or write it anew from a fit."
         ) from None
 
 
@@ -285,8 +292,10 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
             Covariate(name, _tuple(levels), marks_blanks, is_of_target, _tuple(span))
             for name, levels, marks_blanks, is_of_target, span in columns["covariates"]
         ),
-        probabilities=tuple(map(tuple, columns["probabilities"])),
+        probabilities=_tuple(columns["probabilities"]),
         centre=tuple(columns["centre"]),
+        components=columns["components"] and Components(*_tuple(columns["components"])),
+        selection=_tuple(columns["selection"]),
     )
     component = unpack(settings, arrays, rates)
     if version == 2:
@@ -309,17 +318,23 @@ def _trained(settings: Settings, file: Any, version: int) -> Trained:
         halves=HalfSamples(saved_fingerprint=settings["fingerprint"]),
         lone_slopes=tuple(settings["lone_slopes"]),
         sets_far_apart=settings["sets_far_apart"],
+        is_ordered=settings["is_ordered"],
+        moments=settings["moments"] and Moments(*np.array(settings["moments"])),
+        recalibration=settings["recalibration"] and unpack_recalibration(settings["recalibration"]),
     )
 
 
-def _tuple(items: list[Any] | None) -> tuple[Any, ...] | None:
-    return None if items is None else tuple(items)
+def _tuple(value: Any) -> Any:
+    """With tuples in place of JSON's lists."""
+    return tuple(map(_tuple, value)) if isinstance(value, list) else value
 
 
 def _from_format_2(settings: Settings) -> Settings:
     """It had no tags, and knew nothing of ties, designs, covariates or blank labels."""
     counts = np.array(settings["class_counts"])
     settings["columns"] |= {"covariates": [], "probabilities": [], "centre": []}
+    settings["columns"] |= {"components": None, "selection": []}
+    settings |= {"is_ordered": False, "moments": None, "recalibration": None}
     settings |= {
         "rates": counts / counts.sum(),
         "n_unlabelled": 0,

@@ -11,10 +11,13 @@ from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort, Targets
 from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
 from ..data.encoding import Encoding
-from ..data.errors import InputError, row_listing, warn
+from ..data.errors import InputError, held_warnings, is_in_fold, row_listing, warn
+from ..data.histories import Histories
 from ..data.rows import first_copies, tie_rate
+from ..data.shift import Moments
 from ..extensions.far_targets import FarTest
 from ..extensions.missing import WithMissingValues
+from ..extensions.recalibration import Recalibrated, Recalibration
 from ..extensions.stacking.apart import plan_apart
 from ..inference.configurations import Component, ConfigurationPosterior, Query
 from ..inference.draws import Draws
@@ -23,7 +26,7 @@ from ..inference.intervals import Alternatives
 from ..inference.label_prior import LabelPrior, PriorSpec
 from ..inference.prediction import JointPrediction
 from ..inference.predictive import Student
-from .uncertainty import HalfSamples, ParameterDraws
+from .uncertainty import HalfSamples, ParameterDraws, Refits
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -48,6 +51,9 @@ class Trained:
     lone_slopes: tuple[str, ...] = ()  # likewise
     sets_far_apart: bool = False  # or else the model is taken at its word, far targets and all
     halves: HalfSamples = field(default_factory=HalfSamples)
+    is_ordered: bool = False
+    moments: Moments | None = None  # of its columns; a file of format 2 has none
+    recalibration: Recalibration | None = None
 
     @staticmethod
     def of(cohort: Cohort, component: Component, seed: int) -> "Trained":
@@ -61,6 +67,8 @@ class Trained:
             FarTest.of(cohort) if cohort.n_features else None,
             tie_rate(np.hstack([cohort.features, cohort.probabilities]), cohort.subjects),
             cohort.class_rates,
+            is_ordered=cohort.is_ordered,
+            moments=Moments.to_keep(cohort),
         )
 
     def counting(self, cohort: PartialCohort, rates: Array) -> "Trained":
@@ -87,11 +95,27 @@ class Trained:
 
     def alternatives(self, count: int | None) -> Alternatives:
         """For intervals."""
+        if (own := self.recalibration) is not None:
+            halves = [replace(own, pool=pool) for pool in own.halves[:count]]
+            components = [Recalibrated(self.component, self.rates, each) for each in halves]
+            return Refits(np.tile(own.ties.rates, (len(halves), 1)), components)
         if self.takes_refits:
             return self.halves.refits(count)
         assert isinstance(self.component, WithMissingValues)
         counts = self.rates * self.class_counts.sum()
         return ParameterDraws.of(self.component.posterior, counts, self.seed, count)
+
+    @property
+    def predictor(self) -> tuple[Component, Array]:
+        """The component and the class rates, after any recalibration."""
+        if (own := self.recalibration) is None:
+            return self.component, self.rates
+        return Recalibrated(self.component, self.rates, own), own.ties.rates
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether they need no table that it lacks."""
+        return bool(self.recalibration or self.halves.cohort or not self.takes_refits)
 
     @property
     def takes_refits(self) -> bool:
@@ -110,26 +134,43 @@ class Trained:
         effort: float = 1.0,
         *,
         every_row: bool = False,
+        earlier_only: "PerRow | None" = None,
     ) -> JointPrediction:
         """As `predict_joint`. With `every_row`, the rows are known to be distinct targets."""
         if not 0 < effort <= 1000:
             raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
         require_table(table)
         features, each = self.encoding.feature_values(table), np.arange(len(table))
-        label_prior = LabelPrior.read(table, self.classes, self.rates, prior, known, positive)
+        component, rates = self.predictor
+        label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
         first = each if every_row else self._first_rows(table, features, label_prior, known)
         if not (is_first := first == each).all():
-            label_prior = replace(label_prior, log_factors=label_prior.of_targets(each[is_first]))
+            label_prior = label_prior.take(each[is_first])
             targets = Targets.read(table[is_first], self.encoding, features[is_first])
         else:
             targets = Targets.read(table, self.encoding, features)
         far = self._far(targets)
         targets.tell_missing()
-        query = Query(targets, label_prior, self.seed, effort, far if self.sets_far_apart else None)
-        found = ConfigurationPosterior(plan_apart(self.component, query))
+        if self.moments is not None and self.recalibration is None and not is_in_fold():
+            self.moments.tell_shifts(targets, self.n_subjects)
         target_of_row = np.where(first < 0, -1, is_first.cumsum()[first] - 1)
-        rows = pd.Series(target_of_row, table.index)
-        return JointPrediction(found, far, rows, self.alternatives, at_training_rates=prior is None)
+        row_of_target = each[is_first]
+        if earlier_only is not None:
+            times = per_row(table, earlier_only, "times")[is_first]
+            targets, original, places = Histories.of(targets, times)
+            label_prior, row_of_target = label_prior.take(original), row_of_target[original]
+            target_of_row = np.where(first < 0, -1, places[target_of_row])
+            with held_warnings():  # for later targets must not tell which are far either
+                far = self._far(targets)
+        query = Query(targets, label_prior, self.seed, effort, far if self.sets_far_apart else None)
+        return JointPrediction(
+            ConfigurationPosterior(plan_apart(component, query)),
+            far,
+            pd.Series(target_of_row, table.index),
+            self.alternatives,
+            at_training_rates=prior is None,
+            row_of_target=row_of_target,
+        )
 
     def _far(self, targets: Targets) -> Array:
         if self.far_test is None:
@@ -145,7 +186,7 @@ class Trained:
             warn(
                 f"{far.sum()} of {len(far)} targets are far from every class, on their own or "
                 f"beside their neighbours ({row_listing(targets.index[far])}), and are marked "
-                f"`far`. {consequence} Check their values and units.",
+                f"as far. {consequence} Check their values and units.",
                 in_folds=False,
             )
         return far

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit, logit, stdtrit
 
 from ..data.arrays import Array, chunks, in_threads, stop_if_abandoned
-from ..data.cohort import PartialCohort, fingerprint
+from ..data.cohort import PartialCohort
 from ..data.errors import InputError, held_warnings, progress
 from ..extensions.effects.predictive import Mixed, affordable_draws
 from ..extensions.missing import WithMissingValues
@@ -126,10 +126,7 @@ class HalfSamples:
 
     @property
     def fingerprint(self) -> str:
-        if (cohort := self.cohort) is None:
-            return self.saved_fingerprint
-        columns = np.hstack([cohort.columns_by_name(), cohort.probabilities, cohort.coords])
-        return fingerprint(cohort.subject_digests(columns))
+        return self.saved_fingerprint if self.cohort is None else self.cohort.fingerprint
 
     def refits(self, count: int | None) -> Refits:
         if self.cohort is None:
@@ -151,7 +148,7 @@ class HalfSamples:
 
     def _refit(self, number: int) -> tuple[Array, Component] | InputError:
         assert self.cohort is not None
-        half = self.cohort.take_rows(_half(self.cohort, self.seed, number))
+        half = self.cohort.take_rows(half_sample(self.cohort, self.seed, number))
         model = copy(self.estimator)
         model.random_state = self.seed + 1 + number
         try:
@@ -162,7 +159,7 @@ class HalfSamples:
         return trained.rates, trained.component
 
 
-def _half(cohort: PartialCohort, seed: int, number: int) -> Array:
+def half_sample(cohort: PartialCohort, seed: int, number: int) -> Array:
     """Its rows. Two numbers in a row are complements, but a rare class keeps two subjects."""
     subjects = cohort.subjects[cohort.canonical_order()]
     ordered = subjects[np.sort(np.unique(subjects, return_index=True)[1])]

@@ -4,124 +4,38 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array
 from ..data.cohort import revealed
-from ..data.columns import Index, Series, class_number
+from ..data.columns import Series, positive_classes
 from ..data.errors import InputError, listing
-from ..inference.decisions import Loss, positive_number
+from ..data.reduction import selection
 from ..inference.prediction import JointPrediction
-from .scores import EQUAL_COSTS, Scoreboard, direction
+from .columns import Reading
+from .predicted import Costs, Predicted, Truth
+from .refitting import Refit, importance, learning_curve
+from .scoreboard import Scoreboard
+from .scores import threshold_for
+from .verdict import in_words
 
-PAPER_ALPHAS = (0.2, 0.5, 0.8)
+# By level, "targets" or "subjects", and then by model.
+Thresholds: TypeAlias = dict[str, dict[str, float]]
+
 IGNORING = " [labels ignored]"
-
-SCORE_NAMES = {"error_rate": "error rate", "auc": "AUC", "brier": "Brier", "log_loss": "log loss"}
-PHRASES = {
-    "worse": "loses to {}",
-    "behind": "is behind {}, within the uncertainty",
-    "better": "beats {}",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Truth:
-    """The rows that are scored. A subject that was held out twice counts as two."""
-
-    index: Index
-    classes: Index
-    labels: Array
-    subjects: Array
-    units: Array
-    is_whole: Array | bool = True  # (rows,): whether all of its subject's targets are among them
-
-    def only(self, scored: Array) -> "Truth":
-        is_whole = (np.bincount(self.subjects, ~scored) == 0)[self.subjects[scored]]
-        subjects, units = (
-            np.unique(each[scored], return_inverse=True)[1] for each in (self.subjects, self.units)
-        )
-        return Truth(
-            self.index[scored], self.classes, self.labels[scored], subjects, units, is_whole
-        )
-
-
-@dataclass(frozen=True, eq=False)
-class Predicted:
-    """One classifier's answers for those rows, perhaps gathered from several folds."""
-
-    probabilities: Array
-    joints: Sequence[JointPrediction] = ()  # none if targets were taken one at a time
-    order: Array | None = None  # from the joints' rows, end to end, to those scored
-
-    @staticmethod
-    def of(joints: Sequence[JointPrediction], order: Array | None = None) -> "Predicted":
-        return Predicted(_gathered(joints, order, lambda j: j.probabilities), joints, order)
-
-    def only(self, scored: Array) -> "Predicted":
-        order = np.flatnonzero(scored) if self.order is None else self.order[scored]
-        return Predicted(self.probabilities[scored], self.joints, order)
-
-    def knowing(self, labels: Array) -> "Predicted":
-        """From the same fits, given these class numbers of its rows; -1 where unknown."""
-        labels = labels if self.order is None else labels[np.argsort(self.order)]
-        parts = np.split(
-            labels, np.cumsum([len(joint.is_target) for joint in self.joints[:-1]], dtype=int)
-        )
-        joints = [joint._knowing(own) for joint, own in zip(self.joints, parts, strict=True)]
-        return Predicted.of(joints, self.order)
-
-    @property
-    def most_probable(self) -> Array:
-        """Each target's class in its subject's most probable configuration."""
-        if not self.joints:
-            return np.asarray(self.probabilities.argmax(1))
-        return _gathered(
-            self.joints, self.order, lambda j: j.classes.get_indexer(pd.Index(j.most_probable()))
-        )
-
-    def any_positive(self, c: int, subjects: Array) -> Array:
-        """For each target, the probability that its subject has a target of class `c`."""
-        if self.joints:
-            return _gathered(
-                self.joints, self.order, lambda j: j.subjects.map(j.any_positive(j.classes[c]))
-            )
-        with np.errstate(divide="ignore"):
-            log_none = np.bincount(subjects, np.log1p(-np.minimum(self.probabilities[:, c], 1)))
-        return np.asarray(-np.expm1(log_none)[subjects])
-
-
-class Costs(NamedTuple):
-    positive: int | None
-    alphas: tuple[float, ...]
-
-    @staticmethod
-    def read(classes: Index, positive: object, alpha: float | Sequence[float] | None) -> "Costs":
-        if alpha is None:
-            alpha = () if positive is None else PAPER_ALPHAS
-        alphas = tuple(np.atleast_1d(alpha).tolist())
-        for each in alphas:
-            Loss.read(classes, each, positive)
-        return Costs(None if positive is None else class_number(classes, positive), alphas)
-
-    def decide(self, probabilities: Array) -> dict[str, Array]:
-        """The decisions of minimum risk, by rule."""
-        classes, decided = pd.RangeIndex(probabilities.shape[1]), {}
-        for alpha in (None, *self.alphas):
-            rule = EQUAL_COSTS if alpha is None else f"alpha {alpha:g}"
-            decided[rule] = Loss.read(classes, alpha, self.positive).best_by_target(probabilities)
-        return decided
+ALONE = " [each target alone]"
+CLASS_RATES = "class rates"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Assessment:
     """What `cross_validate` and `score_model` return. Everything is computed on first use.
 
-    `scores`, `decisions`, `intervals`, `differences` and `calibration` are those of `targets`;
-    `subjects` has the same five tables for the question whether a subject has a positive target.
+    The tables of scores are those of `targets`; `subjects` has the same ones for the question
+    whether a subject has a positive target.
     """
 
     truth: Truth
@@ -131,6 +45,10 @@ class Assessment:
     make_baselines: Callable[[], dict[str, Predicted]] = dict
     seed: int = 0
     against: Mapping[str, Sequence[str]] = field(default_factory=dict)  # baselines, by model
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    inner_thresholds: Sequence[Thresholds] = ()  # for each of the truth's splits, from the others
+    refit: Refit | None = None  # only cross-validation can
+    _tables: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
 
     def of_labelled(self, reveal: float | None) -> "Assessment":
         """Scoring only the rows that have a label, and whose label was not revealed to the models.
@@ -144,7 +62,7 @@ class Assessment:
             raise InputError("No held-out target has a label, so there is nothing to score.")
         if not scored.all():
             facts["Unlabelled"] = f"{(~scored).sum()} targets, which are not scored"
-        models, blind, against = self.models, {}, self.against
+        known, blind, against = None, {}, self.against
         if reveal is not None:
             given = revealed(truth.subjects, np.flatnonzero(scored), reveal, self.seed)
             if not given.any():
@@ -152,22 +70,24 @@ class Assessment:
                     f"No subject has enough labels to reveal {reveal:g} and score one."
                 )
             scored &= ~given
-            labels = np.where(given, truth.labels, -1)
-            blind = {name + IGNORING: each for name, each in models.items()}
-            models = {name: each.knowing(labels) for name, each in models.items()}
-            against = {name: [*against.get(name, ()), name + IGNORING] for name in models}
+            known = np.where(given, truth.labels, -1)
+            blind = {name + IGNORING: each for name, each in self.models.items()}
+            against = {name: [*against.get(name, ()), name + IGNORING] for name in self.models}
             facts["Revealed"] = (
                 f"the labels of {given.sum()} held-out targets, chosen at random; the other "
                 f"{scored.sum()} are scored, and any baselines ignore those labels"
             )
-        truth = truth.only(scored)
+            truth = replace(truth, is_whole=np.zeros(len(scored), bool))
+        as_scored = partial(_as_scored, known, scored)
         return replace(
             self,
-            truth=truth if reveal is None else replace(truth, is_whole=False),
-            models={name: each.only(scored) for name, each in models.items()},
+            truth=truth.only(scored),
+            models={name: as_scored(each) for name, each in self.models.items()},
             facts=facts,
             make_baselines=partial(_only, blind, self.make_baselines, scored),
             against=against,
+            readings={name: each.only(scored) for name, each in self.readings.items()},
+            refit=self.refit and partial(_refitted, self.refit, as_scored),
         )
 
     def __repr__(self) -> str:
@@ -177,6 +97,11 @@ class Assessment:
     def description(self) -> str:
         """The folds and the methods that were used."""
         return ", by ".join(filter(None, map(self.facts.get, ("Held out", "Method"))))
+
+    @property
+    def positive(self) -> str:
+        """What is to be detected, in words; empty if nothing was named."""
+        return self.costs.positive(self.truth.classes)
 
     @cached_property
     def baselines(self) -> dict[str, Predicted]:
@@ -195,7 +120,7 @@ class Assessment:
         name
             A model's or a baseline's, as in `scores`.
         """
-        known = self.models if name in self.models else self._everyone
+        known = self.models if name in self.models else {**self.models, **self.baselines}
         if name not in known:
             raise InputError(f"There is no model {name!r}. The models are {listing(known, 15)}.")
         truth = self.truth
@@ -213,43 +138,25 @@ class Assessment:
 
     @cached_property
     def targets(self) -> Scoreboard:
-        truth, everyone = self.truth, self._everyone
-        decided = {
-            name: {"MAP": each.most_probable} | self.costs.decide(each.probabilities)
-            for name, each in everyone.items()
-        }
-        probabilities = {name: each.probabilities for name, each in everyone.items()}
-        against, positive = list(self.baselines), self.costs.positive
-        return Scoreboard(
-            truth.labels, probabilities, decided, against, positive, truth.units, self.seed
-        )
+        return self._scoreboard("targets")
 
     @property
     def scores_subjects(self) -> bool:
         """Whether there is a positive class, and any subject with all its targets scored."""
-        return self.costs.positive is not None and bool(np.any(self.truth.is_whole))
+        return self.costs.is_positive is not None and bool(self.truth.is_whole.any())
 
     @cached_property
     def subjects(self) -> Scoreboard:
-        truth, positive = self.truth, self.costs.positive
-        if positive is None:
-            positive = positive_number(truth.classes, None, "Scoring subjects")
+        if self.costs.is_positive is None:
+            positive_classes(self.truth.classes, None, "Scoring subjects")
         if not self.scores_subjects:
-            raise InputError("Only a subject whose targets are all scored can be, and none is.")
-        first_rows = np.unique(truth.subjects, return_index=True)[1]
-        first_rows = first_rows[np.broadcast_to(truth.is_whole, truth.labels.shape)[first_rows]]
-        has_any = np.bincount(truth.subjects, truth.labels == positive) > 0
-        labels = has_any[truth.subjects[first_rows]].astype(int)
-        probabilities, costs = {}, Costs(1, self.costs.alphas)
-        for name, each in self._everyone.items():
-            some = each.any_positive(positive, truth.subjects)[first_rows]
-            probabilities[name] = np.column_stack([1 - some, some])
-        decided = {name: costs.decide(each) for name, each in probabilities.items()}
-        against, units = (
-            list(self.baselines),
-            np.unique(truth.units[first_rows], return_inverse=True)[1],
-        )
-        return Scoreboard(labels, probabilities, decided, against, 1, units, self.seed, True)
+            raise InputError("No subject has all its targets scored together, so none can be.")
+        return self._scoreboard("subjects")
+
+    @property
+    def levels(self) -> dict[str, Scoreboard]:
+        """That of targets and, where they can be scored, that of subjects."""
+        return {name: getattr(self, name) for name in self._level_names}
 
     @property
     def scores(self) -> pd.DataFrame:
@@ -260,28 +167,182 @@ class Assessment:
         return self.targets.decisions
 
     @property
+    def two_by_two(self) -> pd.DataFrame:
+        return self.targets.two_by_two
+
+    @property
     def intervals(self) -> pd.DataFrame:
         return self.targets.intervals
 
     @property
+    def results(self) -> pd.DataFrame:
+        return self.targets.results
+
+    @property
     def differences(self) -> pd.DataFrame:
         return self.targets.differences
+
+    def difference(self, model: str, other: str) -> pd.DataFrame:
+        """One less the other, in the same resamples, by rule and score.
+
+        Parameters
+        ----------
+        model, other
+            Any two names, as in `scores`.
+        """
+        return self.targets.difference(model, other)
 
     @property
     def calibration(self) -> pd.DataFrame:
         return self.targets.calibration
 
     @property
-    def verdict(self) -> str:
-        """Where each model loses to a baseline on its own features and where it wins, in words."""
-        if not self.baselines:
-            return ""
-        fair = [baseline in self.against[model] for baseline, model, *_ in self.differences.index]
-        return _in_words(self.differences[fair])
+    def calibration_curve(self) -> pd.DataFrame:
+        return self.targets.calibration_curve
 
     @property
-    def _everyone(self) -> dict[str, Predicted]:
-        return {**self.models, **self.baselines}
+    def decision_curve(self) -> pd.DataFrame:
+        return self.targets.decision_curve
+
+    @property
+    def subgroups(self) -> pd.DataFrame:
+        return self.targets.subgroups
+
+    @property
+    def thresholds(self) -> pd.DataFrame:
+        """For new subjects, by model and level: the probability with the wanted sensitivity."""
+        if self.costs.sensitivity is None:
+            raise InputError("Say which sensitivity is wanted (wanted_sensitivity=).")
+        return pd.DataFrame(self.thresholds_for(self.costs.sensitivity)).rename_axis("model")
+
+    def thresholds_for(self, sensitivity: float) -> Thresholds:
+        found: Thresholds = {}
+        for level in self._level_names:
+            _, labels, is_positive, everyone = self._question(level)
+            assert is_positive is not None
+            risks = {k: each.risk(is_positive)[is_positive[labels]] for k, each in everyone.items()}
+            found[level] = {name: threshold_for(sensitivity, own) for name, own in risks.items()}
+            if CLASS_RATES in risks:  # they can find that many only by calling all positive
+                found[level][CLASS_RATES] = 0.0
+        return found
+
+    @property
+    def selection(self) -> Series:
+        """After screening: for each feature, the share of the first model's folds that chose it."""
+        return self.selection_of(next(iter(self.models)))
+
+    def selection_of(self, model: str) -> Series:
+        return selection(list(self.models[self._named(model)].chosen))
+
+    def importance(self, model: str | None = None) -> pd.DataFrame:
+        """How much each column, and the subject's other targets, lower the held-out log loss.
+
+        Parameters
+        ----------
+        model
+            Its name; by default the first.
+        """
+        if (key := ("importance", name := self._named(model))) not in self._tables:
+            predicted = self.models[name] if self.refit is None else self.refit(name, 1.0)[1]
+            self._tables[key] = importance(predicted, self.truth, self.seed)
+        return self._tables[key]
+
+    def learning_curve(self, model: str | None = None) -> pd.DataFrame:
+        """Held-out scores by the number of training subjects, from 15 refits or more.
+
+        `excess` is the log loss less that with the most subjects, from `lower` to `upper`.
+
+        Parameters
+        ----------
+        model
+            Its name; by default the first.
+        """
+        if self.refit is None:
+            raise InputError("A learning curve takes refits, so it comes from cross_validate.")
+        if (key := ("learning", name := self._named(model))) not in self._tables:
+            self._tables[key] = learning_curve(partial(self.refit, name), self.targets, self.costs)
+        return self._tables[key]
+
+    def fair(self, differences: pd.DataFrame) -> pd.DataFrame:
+        """Those from a model's own baselines, and from readers."""
+        own = {name: [*self.against.get(name, ()), *self.readings] for name in self.models}
+        return differences[
+            np.array([other in own[name] for other, name, *_ in differences.index], bool)
+        ]
+
+    @property
+    def verdict(self) -> str:
+        """Where each model loses to a baseline on its own features and where it wins, in words."""
+        return in_words(self.fair(self.differences)) if self.targets.baselines else ""
+
+    def _named(self, model: str | None) -> str:
+        if model is not None and model not in self.models:
+            raise InputError(f"There is no model {model!r}. The models are {listing(self.models)}.")
+        return next(iter(self.models)) if model is None else model
+
+    @property
+    def _level_names(self) -> list[str]:
+        return ["targets", "subjects"] if self.scores_subjects else ["targets"]
+
+    def _question(
+        self, level: str
+    ) -> tuple[Array, Array, Array | None, Mapping[str, Predicted | Reading]]:
+        """The rows that stand for what is scored, its labels, the positive ones, and answers."""
+        truth, is_positive = self.truth, self.costs.is_positive
+        everyone: dict[str, Predicted | Reading] = {
+            **self.models,
+            **self.baselines,
+            **self.readings,
+        }
+        if level == "targets" or is_positive is None:
+            return np.arange(len(truth.labels)), truth.labels, is_positive, everyone
+        rows = np.unique(truth.subjects, return_index=True)[1]
+        rows = rows[truth.is_whole[rows]]
+        has_any = np.bincount(truth.subjects, is_positive[truth.labels])[truth.subjects[rows]] > 0
+        everyone = {
+            k: each.of_subjects(is_positive, truth.subjects, rows) for k, each in everyone.items()
+        }
+        return rows, has_any.astype(int), np.array([False, True]), everyone
+
+    def _scoreboard(self, level: str) -> Scoreboard:
+        rows, labels, is_positive, everyone = self._question(level)
+        truth, costs = self.truth.take(rows), self.costs._replace(is_positive=is_positive)
+        answers = {}
+        for name, each in everyone.items():
+            by_split = np.array(
+                [own.get(level, {}).get(name, np.nan) for own in self.inner_thresholds]
+            )
+            is_chosen = len(by_split) and not np.isnan(by_split).any()
+            answers[name] = each.answers(costs, by_split[truth.splits] if is_chosen else None)
+        groupings = truth.groupings
+        if level == "subjects":  # by the columns that hardly vary within subjects
+            varies = self.truth.groupings.groupby(self.truth.subjects).nunique() > 1
+            groupings = groupings.loc[:, varies.mean() < 0.02]
+        return Scoreboard(
+            labels,
+            None if is_positive is None else is_positive[labels],
+            answers,
+            [*self.baselines, *self.readings],
+            truth.units,
+            truth.strata,
+            self.seed,
+            costs.rule,
+            groupings,
+            is_ordered=truth.is_ordered and level == "targets",
+            of_subjects=level == "subjects",
+        )
+
+
+def simplest_baselines(
+    models: Mapping[str, Predicted], truth: Truth, rates: Array | None, *, alone: bool
+) -> dict[str, Predicted]:
+    """Each model without its ties, if any subject has several targets; and any class `rates`."""
+    found = {}
+    if alone and np.bincount(truth.subjects).max() > 1:
+        found = {name + ALONE: each.alone() for name, each in models.items()}
+    if rates is not None:
+        found[CLASS_RATES] = Predicted(np.tile(rates, (len(truth.labels), 1)))
+    return found
 
 
 def check_reveal(reveal: float | None) -> None:
@@ -301,36 +362,12 @@ def _only(
     return {name: each.only(scored) for name, each in (first | make_others()).items()}
 
 
-def _in_words(differences: pd.DataFrame) -> str:
-    """A line for each model, losses first, from `Scoreboard.differences`."""
-    rows = differences.reset_index()
-    rows = rows[(rows["rule"] == EQUAL_COSTS) & rows["score"].isin(SCORE_NAMES)]
-    behind = (rows["outcome"] == "unclear") & (rows["estimate"] * direction(rows["score"]) < 0)
-    rows = rows.assign(outcome=np.where(behind, "behind", rows["outcome"]))
-    lines = []
-    for model, own in rows.groupby("model", sort=False):
-        said = [
-            phrase.format(_listed(found))
-            for outcome, phrase in PHRASES.items()
-            if len(found := own[own["outcome"] == outcome])
-        ]
-        if not own["outcome"].isin(["better", "worse"]).any():
-            said.insert(0, "differs clearly from no baseline")
-        lines.append(f"{model} {'. It '.join(said)}.")
-    return "\n".join(lines)
+def _as_scored(known: Array | None, scored: Array, predicted: Predicted) -> Predicted:
+    return (predicted if known is None else predicted.knowing(known)).only(scored)
 
 
-def _listed(rows: pd.DataFrame) -> str:
-    """`LDA, QDA (AUC, log loss); BDA (AUC)`"""
-    by_scores: dict[str, list[str]] = {}
-    for baseline, own in rows.groupby("baseline", sort=False):
-        scores = ", ".join(own["score"].map(SCORE_NAMES))
-        by_scores.setdefault(scores, []).append(str(baseline))
-    return "; ".join(f"{', '.join(names)} ({scores})" for scores, names in by_scores.items())
-
-
-def _gathered(
-    joints: Sequence[JointPrediction], order: Array | None, ask: Callable[[JointPrediction], object]
-) -> Array:
-    answers = np.concatenate([np.asarray(ask(joint)) for joint in joints])
-    return answers if order is None else answers[order]
+def _refitted(
+    refit: Refit, as_scored: Callable[[Predicted], Predicted], name: str, share: float
+) -> tuple[int, Predicted]:
+    size, predicted = refit(name, share)
+    return size, as_scored(predicted)

@@ -9,7 +9,8 @@ Covariates, and the log odds of any given probabilities, are further columns bes
 
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from .folds import in_each_fold
 
 SubjectFolds: TypeAlias = Sequence[Array] | None
 
-# Logistic regression needs a fit for each fold, so more folds than these are merged into fewer.
+# For a baseline that needs a fit in each fold, more folds than these are merged into fewer.
 MOST_LOGISTIC_FOLDS = 100
 MERGED_FOLDS = 20
 SOLVER = r"sklearn\.linear_model\._glm"
@@ -45,26 +46,33 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
     The default is scikit-learn's mild penalty, as small tables are often separable and then have
     no estimate; `ridge=0` is R's `glm`.
     """
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-    fold_of_row = fold_numbers(cohort, folds)
+    # The features' unit sets the penalty, whose own option changes name between releases.
+    rescaled = FunctionTransformer(partial(np.multiply, 1 / np.sqrt(max(ridge, 1e-6))))
+    model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
+    return refitted(make_pipeline(StandardScaler(), rescaled, model), cohort, folds)
+
+
+def refitted(model: Any, cohort: Cohort, folds: SubjectFolds = None) -> Array:
+    """Any of scikit-learn's classifiers that gives probabilities."""
+    from sklearn.base import clone
+    from sklearn.exceptions import ConvergenceWarning
+
+    fold_of_row, x = fold_numbers(cohort, folds), _columns(cohort)
     if fold_of_row.max() >= MOST_LOGISTIC_FOLDS:
         fold_of_row[fold_of_row >= 0] %= MERGED_FOLDS
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
-    # The features' unit sets the penalty, whose own option changes name between releases.
-    unit, x = np.sqrt(max(ridge, 1e-6)), _columns(cohort)
     rows = [np.flatnonzero(fold_of_row == fold) for fold in range(fold_of_row.max() + 1)]
 
     def predict(fold: int) -> Array:
         kept = fold_of_row != fold
         _require_every_class(np.bincount(cohort.labels[kept], minlength=cohort.n_classes))
-        features = StandardScaler().fit(x[kept]).transform(x) / unit
         with warnings.catch_warnings():  # separable classes have no estimate to converge to
             warnings.filterwarnings("ignore", module=SOLVER, category=ConvergenceWarning)
-            model.fit(features[kept], cohort.labels[kept])
-        return np.asarray(model.predict_proba(features[~kept]))
+            fitted = clone(model).fit(x[kept], cohort.labels[kept])
+        return np.asarray(fitted.predict_proba(x[~kept]))
 
     held_out = [np.unique(cohort.subjects[own]) for own in rows]
     probabilities = np.full((len(fold_of_row), cohort.n_classes), np.nan)

@@ -2,14 +2,19 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
+from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort
-from ..data.columns import PerRow, Series, as_list, find, per_row, require_table
+from ..data.columns import PerRow, Series, as_list, as_ordered, find, fold, per_row, require_table
 from ..data.encoding import Encoding, label_columns
 from ..data.errors import InputError
 from ..data.rows import training_rows
@@ -42,29 +47,66 @@ class Steps:
     def setting(self, **options: Any) -> "Steps":
         return replace(self, model=clone(self.model).set_params(**options))
 
-    def reduced(self, X: pd.DataFrame, y: Series, **counts: Any) -> "Steps":
-        """With a `Reduce` in front, which takes over the model's choice of columns."""
+    def reduced(self, X: pd.DataFrame, y: Series, screen: int | None, pca: int | None) -> "Steps":
+        """If these or the model's own options ask for it, with a `Reduce` in front."""
+        counts: dict[str, Any] = {"screen": screen, "pca": pca}
+        if screen is None and pca is None:
+            counts = {name: getattr(self.model, name, None) for name in counts}
+        if all(count is None for count in counts.values()):
+            return self
         if self.front is not None:
             raise InputError("Put Reduce(...) into the Pipeline, in place of screen= or pca=.")
         reduce = Reduce(**counts, **self.column_options)
         columns = reduce.columns(X, y)  # once, and not in every fold
         reduce.set_params(features=columns.features, exclude=None, log=columns.log)
-        options: dict[str, Any] = {"features": None, "exclude": None, "log": None}
+        options: dict[str, Any] = dict.fromkeys(["features", "exclude", "log", *counts])
         if columns.covariates:  # by name, as a glob could match a component
             options["covariates"] = reduce.covariates = [each.name for each in columns.covariates]
         return Steps(reduce, self.setting(**options).model)
 
-    def labelled_rows(
-        self, X: pd.DataFrame, y: PerRow, groups: "PerRow | None"
-    ) -> tuple[pd.DataFrame, Series, "Series | None"]:
+    def labelled_rows(self, X: pd.DataFrame, y: PerRow, groups: "PerRow | None") -> "Rows":
+        require_table(X)
+        if getattr(self.model, "ordered", False):
+            y = as_ordered(per_row(X, y, "labels"), self.classes)
         return labelled_rows(X, y, groups, self.model.subject, self.classes, self._columns)
+
+    def excluding(self, columns: Sequence[str]) -> "Steps":
+        """Kept from these columns, but for any that its options name."""
+        options = _column_options(self._reader)
+        asked = [*as_list(options["features"]), *as_list(options["covariates"])]
+        asked += (options.get("probabilities") or {}).values()
+        columns = [
+            name
+            for name in columns
+            if not any(fold(name) == fold(a) or fnmatchcase(fold(name), fold(a)) for a in asked)
+        ]
+        if not columns:
+            return self
+        if not hasattr(self._reader, "exclude"):
+            drop = FunctionTransformer(partial(pd.DataFrame.drop, columns=columns, errors="ignore"))
+            return Steps.of(make_pipeline(drop, *self._all))
+        steps = Steps.of(clone(self.estimator))
+        steps._reader.set_params(exclude=[*as_list(options["exclude"]), *columns])
+        return steps
+
+    @property
+    def estimator(self) -> Any:
+        return self.model if self.front is None else make_pipeline(*self._all)
+
+    @property
+    def _all(self) -> list[Any]:
+        front = [] if self.front is None else getattr(self.front, "steps", [("", self.front)])
+        return [*(step for _, step in front), self.model]
+
+    @property
+    def _reader(self) -> Any:
+        return self._all[0]
 
     def _columns(self, X: pd.DataFrame, y: Series) -> Encoding:
         """Those that the first step reads; no features, if it is no step of ours."""
-        reader = self.model if self.front is None else self.front[0]
-        if not all(hasattr(reader, name) for name in COLUMN_OPTIONS):
+        if not all(hasattr(self._reader, name) for name in COLUMN_OPTIONS):
             return Encoding(self.model.subject, ())
-        return Encoding.fit(X, y, **_column_options(reader))
+        return Encoding.fit(X, y, **_column_options(self._reader))
 
     def cohort(self, table: pd.DataFrame, y: Series) -> PartialCohort:
         """Of rows that `labelled_rows` gave, after any transformers."""
@@ -202,6 +244,13 @@ def _listed(given: Any) -> list[Any]:
     return [given] if given is None or isinstance(given, str | Kernel) else list(given)
 
 
+class Rows(NamedTuple):
+    X: pd.DataFrame
+    labels: Series
+    groups: "Series | None"
+    kept: Array  # which of the table's they are
+
+
 def labelled_rows(
     X: pd.DataFrame,
     y: PerRow,
@@ -209,7 +258,7 @@ def labelled_rows(
     subject: str,
     classes: Sequence[Hashable] | None,
     fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
-) -> tuple[pd.DataFrame, Series, "Series | None"]:
+) -> Rows:
     """The distinct targets of the listed classes, their labels or NaN, and their groups.
 
     The columns of labels and of groups are taken out, so that no step can make them features.
@@ -223,12 +272,14 @@ def labelled_rows(
     kept, encoding, _, labels = training_rows(X, labels, classes, fit_encoding)
     # Or a fold without the one stage 3a would take the others for numbers.
     X = X.astype({find(X, c.name): "category" for c in encoding.covariates if c.levels is not None})
-    return X[kept], labels, None if given is None else given[kept]
+    return Rows(X[kept], labels, None if given is None else given[kept], kept)
 
 
-def predict_every_row(model: Any, table: pd.DataFrame) -> JointPrediction:
+def predict_every_row(model: Any, table: pd.DataFrame, times: "Series | None") -> JointPrediction:
     """Rows that are scored have labels, so each is a target, even one without features."""
     if isinstance(model, Estimator):
-        return model.trained_.predict(table, every_row=True)
-    joint: JointPrediction = model.predict_joint(table)
+        return model.trained_.predict(table, every_row=True, earlier_only=times)
+    joint: JointPrediction = model.predict_joint(
+        table, **({} if times is None else {"earlier_only": times})
+    )
     return joint

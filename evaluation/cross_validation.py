@@ -9,19 +9,24 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from ..data.arrays import Array
 from ..data.checks import tell_outlying_cells
-from ..data.columns import PerRow
-from ..data.errors import InputError, listing, progress, warn
+from ..data.columns import Names, PerRow, Series, per_row, require_table
+from ..data.errors import InputError, held_warnings, listing, progress, warn
+from ..data.histories import read_times
 from ..estimators.specification import METHODS
 from ..extensions.blank_labels import tell_blank_labels
 from ..models.kernels import Kernel
-from .assessment import Assessment, Costs, Predicted, check_reveal
-from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda
-from .candidates import Candidate, variants
+from .assessment import ALONE, CLASS_RATES, Assessment, Thresholds, check_reveal, simplest_baselines
+from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda, refitted
+from .candidates import Candidate, Steps, variants
+from .columns import Reading, read_subgroups, split_cut
 from .folds import Folds, Units
 from .held_out import Baseline, Trial
+from .predicted import Costs, Predicted
 
-BASELINES = ("BDA", "LDA", "QDA", "logistic")
+BASELINES = ("alone", "BDA", "LDA", "QDA", "logistic", "rates")
+SIMPLEST = ("alone", "rates")
 Result = TypeVar("Result")
 
 BY_TARGET: dict[str, Baseline] = {
@@ -36,6 +41,8 @@ SAMPLED_FOLDS = 5
 MOST_REFITS = 50
 REFITTED_FOLDS = 10
 
+INNER_FOLDS = 4
+
 
 def cross_validate(
     model: Any,
@@ -46,6 +53,10 @@ def cross_validate(
     groups: "PerRow | None" = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
+    wanted_sensitivity: float | None = None,
+    subgroups: Names = None,
+    against: Any = None,
+    earlier_only: "PerRow | None" = None,
     reveal: float | None = None,
     kernels: Sequence[Kernel | str] | str | None = None,
     methods: Sequence[str] | str | None = None,
@@ -71,9 +82,21 @@ def cross_validate(
         group splitter, or "auto": as None, but 5 folds under NUTS or for a stack, and 10 in place
         of more than 50 refits.
     groups
-        A column, or values: a coarser unit to hold out and resample, such as the patient.
+        A column, or values: a coarser unit to hold out and resample, such as the patient. Of a few
+        large groups, such as sites, subjects are resampled within each, and each is a subgroup.
     positive, alpha
-        The class to detect, and costs of missing it; by default the paper's 0.2, 0.5 and 0.8.
+        The class or classes to detect, and costs of a miss; by default 0.2, 0.5 and 0.8.
+    wanted_sensitivity
+        Also decide by the threshold with this sensitivity. Each fold chooses its own, by
+        cross-validating its training subjects, which takes four times as long again.
+    subgroups
+        Columns by which to give the results.
+    against
+        What else to compare with, or a list: any of scikit-learn's classifiers; or a column of
+        probabilities, classes or ratings, the last perhaps with a cut, as in "pirads>=4". Such a
+        column is no feature of a model that does not name it.
+    earlier_only
+        A column of times: each target is classified without its subject's later ones.
     reveal
         What a biopsy is worth: the models are told this share of each held-out subject's labels or,
         from 1 up, so many of them, and the rest are scored. Each is set against itself without.
@@ -83,8 +106,9 @@ def cross_validate(
     screen, pca
         Reduce the features to so many within each fold; see `Reduce`.
     baselines
-        Of "BDA", "LDA", "QDA", "logistic" and "glm" (logistic without a penalty). They get the
-        first model's columns, but BDA takes no probabilities, and covariates only beside a
+        Of "alone" (each model without its ties), "rates" (the table's class rates), "BDA", "LDA",
+        "QDA", "logistic" and "glm" (logistic without a penalty). The last five get the first
+        model's columns, but BDA takes no probabilities, and covariates only beside a
         `JointClassifier` that has them. A model with other columns gets its own, as "LDA [name]".
     skip_failures
         Whether a model that cannot be fitted is left out with a warning, while any other can be.
@@ -93,24 +117,35 @@ def cross_validate(
     """
     tried = variants(model, kernels, methods)
     check_reveal(reveal)
-    if unknown := [name for name in baselines if name not in ("BDA", *BY_TARGET)]:
-        raise InputError(
-            f"There is no baseline {listing(unknown)}. They are {listing(['BDA', *BY_TARGET])}."
-        )
-    X, labels, given = next(iter(tried.values()))[0].labelled_rows(X, y, groups)
+    if unknown := [name for name in baselines if name not in (*BASELINES, *BY_TARGET)]:
+        known = dict.fromkeys([*BASELINES, *BY_TARGET])
+        raise InputError(f"There is no baseline {listing(unknown)}. They are {listing(known, 9)}.")
+    columns, own = read_against(against)
+    table, tried = X, without_readings(tried, X, against)
+    groups, times = (
+        None if values is None else per_row(table, values, what)
+        for values, what in ((groups, "groups"), (earlier_only, "times"))
+    )
+    X, labels, given, kept = next(iter(tried.values()))[0].labelled_rows(X, y, groups)
+    table, times = table[kept], None if times is None else times[kept]
+    if times is not None:
+        read_times(times)  # so that a wrong cell is refused before any work
 
     def candidate(name: str) -> Candidate:
         steps, method = tried[name]
-        if screen is not None or pca is not None:
-            steps = steps.reduced(X, labels, screen=screen, pca=pca)
-        return Candidate.of(steps, X, labels, method)
+        return Candidate.of(steps.reduced(X, labels, screen, pca), X, labels, method)
 
     candidates = _of_each(candidate, tried, skip_failures=skip_failures)
     first = _first_of_alike(candidates, len(X))
-    costs = Costs.read(first.cohort.classes, positive, alpha)
+    costs = Costs.read(first.cohort.classes, positive, alpha, wanted_sensitivity)
     units = Units.of(first.cohort, given)
+    groupings = read_subgroups(table, subgroups, given if units.are_few else None)
+    readings = {
+        text: Reading.of(table, text, first.cohort.classes, costs, first.cohort.labels >= 0)
+        for text in columns
+    }
     if isinstance(cv, str) and cv == "auto":
-        cv = _affordable_folds(list(candidates.values()), units)
+        cv = _affordable_folds(list(candidates.values()), units, refits=times is not None)
     if (
         cv is None
         and units.size > MOST_REFITS
@@ -125,27 +160,106 @@ def cross_validate(
     for cohort in {tuple(each.encoding.titles): each for each in direct}.values():
         tell_outlying_cells(cohort.features, cohort.labels, cohort.encoding, cohort.index)
     tell_blank_labels(first.cohort)
-    trial = Trial(X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs)
+    trial = Trial(
+        X, labels, first.cohort, Folds.read(cv, units, first.cohort, X, labels), n_jobs, times
+    )
     predicted = _of_each(
         lambda name: trial.predict(candidates[name]),
         progress(candidates, "Models"),
         skip_failures=skip_failures,
     )
     candidates = {name: candidates[name] for name in predicted}
-    wanted = [name for name in baselines if name not in predicted]
+    wanted = {
+        name: BY_TARGET.get(name) for name in baselines if name not in (*predicted, *SIMPLEST)
+    } | own
     suffixes = _suffixes(candidates)
     peers: dict[str, Candidate] = {}
     for name, suffix in suffixes.items():
+        # BDA is to have the slopes of any model that it meets.
         if suffix not in peers or candidates[name].cohort.n_slopes > peers[suffix].cohort.n_slopes:
-            peers[suffix] = candidates[
-                name
-            ]  # so that BDA has the slopes of any model that it meets
-    facts = _facts(trial, candidates, peers, wanted)
-    later = partial(_baselines, trial, peers, wanted)
-    against = {name: [each + suffix for each in wanted] for name, suffix in suffixes.items()}
-    return Assessment(trial.truth, predicted, costs, facts, later, seed, against).of_labelled(
-        reveal
+            peers[suffix] = candidates[name]
+    inner: list[Thresholds] = []
+    if wanted_sensitivity is not None:
+        same = {"positive": positive, "against": against, "reveal": reveal, "seed": seed}
+        same |= {"kernels": kernels, "methods": methods, "screen": screen, "pca": pca}
+        same |= {"model": model, "baselines": baselines, "skip_failures": skip_failures}
+        by_row = {"y": labels, "groups": None if units.are_few else given, "earlier_only": times}
+        inner = trial.in_each_split(
+            partial(_inner_thresholds, wanted_sensitivity, table, by_row, same, trial)
+        )
+    truth, rows = trial.truth(groupings)
+    rates = first.cohort.labelled.class_rates if "rates" in baselines else None
+    simplest = partial(simplest_baselines, predicted, truth, rates, alone="alone" in baselines)
+    return Assessment(
+        truth,
+        predicted,
+        costs,
+        _facts(trial, candidates, peers, list(wanted)),
+        partial(_baselines, trial, peers, wanted, simplest),
+        seed,
+        against={
+            name: [*(each + suffix for each in wanted), name + ALONE, CLASS_RATES]
+            for name, suffix in suffixes.items()
+        },
+        readings={name: each.only(rows) for name, each in readings.items()},
+        inner_thresholds=inner,
+        refit=partial(_refit, trial, candidates, predicted, seed),
+    ).of_labelled(reveal)
+
+
+def without_readings(
+    tried: Mapping[str, tuple[Steps, str | None]], X: pd.DataFrame, against: Any
+) -> dict[str, tuple[Steps, str | None]]:
+    """A reader's column would otherwise be a feature of the very model that it is set against."""
+    require_table(X)
+    columns = [split_cut(X, text)[0] for text in read_against(against)[0]]
+    return {name: (steps.excluding(columns), method) for name, (steps, method) in tried.items()}
+
+
+def read_against(against: Any) -> tuple[list[str], dict[str, Baseline]]:
+    """The columns, and the classifiers by name."""
+    given = [] if against is None else against if isinstance(against, list | tuple) else [against]
+    own: dict[str, Baseline] = {}
+    for each in (each for each in given if not isinstance(each, str)):
+        if not hasattr(each, "predict_proba") or hasattr(each, "predict_joint"):
+            raise InputError(
+                "against takes the names of columns, and scikit-learn's classifiers that give "
+                f"probabilities, not a {type(each).__name__}. Give models as a dict by name."
+            )
+        name = type(each[-1] if hasattr(each, "steps") else each).__name__
+        own[f"{name} {len(own) + 1}" if name in own else name] = partial(refitted, each)
+    return [each for each in given if isinstance(each, str)], own
+
+
+def _inner_thresholds(
+    sensitivity: float,
+    table: pd.DataFrame,
+    by_row: Mapping[str, "Series | None"],
+    options: Mapping[str, Any],
+    trial: Trial,
+    rows: Array,
+) -> Thresholds:
+    """From these training rows alone."""
+    own: dict[str, Any] = {k: v if v is None else v.iloc[rows] for k, v in by_row.items()}
+    n_units = (
+        len(np.unique(trial.cohort.subjects[rows]))
+        if own["groups"] is None
+        else own["groups"].nunique()
     )
+    with held_warnings(in_fold=True):  # the outer folds have said the same
+        result = cross_validate(X=table.iloc[rows], cv=min(INNER_FOLDS, n_units), **own, **options)
+        return result.thresholds_for(sensitivity)
+
+
+def _refit(
+    trial: Trial,
+    candidates: Mapping[str, Candidate],
+    predicted: Mapping[str, Predicted],
+    seed: int,
+    name: str,
+    share: float,
+) -> tuple[int, Predicted]:
+    return trial.refit(candidates[name], predicted[name], share, seed)
 
 
 def _of_each(
@@ -188,10 +302,10 @@ def _first_of_alike(candidates: Mapping[str, Candidate], n_rows: int) -> Candida
     return first
 
 
-def _affordable_folds(candidates: Sequence[Candidate], units: Units) -> int | None:
+def _affordable_folds(candidates: Sequence[Candidate], units: Units, *, refits: bool) -> int | None:
     if any(each.refits and each.method in ("nuts", None) for each in candidates):
         return min(SAMPLED_FOLDS, units.size)
-    refits = units.name != "subject" or any(each.refits for each in candidates)
+    refits |= units.name != "subject" or any(each.refits for each in candidates)
     return REFITTED_FOLDS if refits and units.size > MOST_REFITS else None
 
 
@@ -220,20 +334,29 @@ def _facts(
     method = " and ".join(methods)
     if method and (others := [name for name, each in candidates.items() if each.method is None]):
         method += f" (not for {', '.join(others)})"
-    return facts | {"Held out": folds, "Method": method}
+    if trial.times is not None:
+        facts["Earlier only"] = f"no target is classified with any of a later {trial.times.name}"
+    return facts | {
+        "Held out": folds,
+        "Method": method,
+        "Intervals": f"resample {trial.folds.units.resampling}",
+    }
 
 
 def _baselines(
-    trial: Trial, peers: Mapping[str, Candidate], names: Sequence[str]
+    trial: Trial,
+    peers: Mapping[str, Candidate],
+    names: Mapping[str, Baseline | None],
+    simplest: Callable[[], dict[str, Predicted]],
 ) -> dict[str, Predicted]:
     found = {}
     for (suffix, like), name in progress(list(product(peers.items(), names)), "Baselines"):
         try:
-            if name == "BDA" and like.cohort.n_features:
+            if (baseline := names[name]) is not None:
+                found[name + suffix] = trial.predict_baseline(baseline, like)
+            elif like.cohort.n_features:
                 steps = replace(like.steps, model=like.steps.independent)
                 found[name + suffix] = trial.predict(Candidate(steps, like.cohort, "quadrature"))
-            elif name != "BDA":
-                found[name + suffix] = trial.predict_baseline(BY_TARGET[name], like)
         except InputError as error:
             warn(f"{name}{suffix} is left out. {error}")
-    return found
+    return found | simplest()

@@ -13,7 +13,7 @@ from ..inference.quadrature import integrate
 from ..models.closed_form import ClosedForm
 from ..models.kernels import Kernel
 from ..models.priors import Values
-from .scores import LEVEL, RESAMPLES, Resamples
+from .resampling import LEVEL, RESAMPLES, Resamples
 
 # The cells along each parameter, by the number of parameters. Past two, a grid costs too much.
 CELLS = {1: 400, 2: 48}

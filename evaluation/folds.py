@@ -17,6 +17,8 @@ from ..data.errors import InputError, held_warnings, listing, progress, warn
 
 Result = TypeVar("Result")
 
+FEW_GROUPS = 20
+
 
 class Units(NamedTuple):
     """What is held out whole, and resampled whole: subjects, or groups of them."""
@@ -42,6 +44,19 @@ class Units(NamedTuple):
     @property
     def size(self) -> int:
         return int(self.of_subject.max()) + 1
+
+    @property
+    def are_few(self) -> bool:
+        """Whether they are like sites, few and large, and not like patients with two scans."""
+        return (
+            self.name == "group" and self.size < FEW_GROUPS and len(self.of_subject) > self.size**2
+        )
+
+    @property
+    def resampling(self) -> str:
+        if self.are_few:
+            return f"subjects within each of the {self.size} groups, and speak for these alone"
+        return f"{self.name}s"
 
 
 @dataclass(frozen=True)
@@ -113,6 +128,22 @@ class Folds:
         if not (all_others and (np.bincount(np.concatenate(held_out), minlength=n) == 1).all()):
             return Folds(units, held_out, training)
         return Folds(units) if len(held_out) == n else Folds(units, held_out)
+
+    def merged(self, most: int) -> "Folds":
+        """Into `most` folds at most, each with a fit of its own. A splitter's own splits stay."""
+        if self.held_out is not None and (self.training is not None or len(self) <= most):
+            return self
+        return Folds.dealt(self.units, min(most, self.units.size))
+
+    def thinned(self, share: float, seed: int) -> "Folds":
+        """Each fold trains on a random share of its subjects, which holds any smaller share."""
+        training = []
+        for number in range(len(self)):
+            own = self[number][0]
+            units = own if self.units.are_few else self.units.of_subject[own]
+            shuffled = np.random.default_rng([seed, number]).permutation(np.unique(units))
+            training.append(own[np.isin(units, shuffled[: max(round(share * len(shuffled)), 1)])])
+        return Folds(self.units, self.held_out, training)
 
     def __len__(self) -> int:
         return len(self.units.of_subject if self.held_out is None else self.held_out)

@@ -1,9 +1,9 @@
 """Held-out predictions of models and of baselines: by subtraction where it can, else by refits."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -23,18 +23,32 @@ from ..inference.draws import Sampling
 from ..inference.label_prior import LabelPrior
 from ..inference.leave_one_out import FoldSums, plan_held_out
 from ..inference.prediction import JointPrediction
-from .assessment import Predicted, Truth
 from .baselines import SubjectFolds
 from .candidates import Candidate, Steps, predict_every_row
 from .folds import Folds, in_each_fold
+from .predicted import Predicted, Truth
+from .reduction import screened_by
 
 Result = TypeVar("Result")
 Baseline = Callable[[Cohort, SubjectFolds], Array]
 
-Labelled = tuple[pd.DataFrame, Series]
+
+class Fold(NamedTuple):
+    """Its tables, after any transformers."""
+
+    train: pd.DataFrame
+    y_train: Series
+    test: pd.DataFrame
+    y_test: Series
+    times: "Series | None"
+
 
 # A fold is refitted if the whole cohort's nodes resolve its posterior worse than this.
 LARGEST_ERROR = 1e-3
+
+# For nested work, more folds than these are merged into fewer.
+MOST_SPLITS = 10
+MERGED_SPLITS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +60,38 @@ class Trial:
     cohort: PartialCohort  # for its subjects and labels
     folds: Folds
     n_jobs: int | None
+    times: "Series | None" = None  # if each target is predicted without later ones
 
-    @property
-    def truth(self) -> Truth:
-        cohort, subjects = self.cohort, self.cohort.subjects
-        rows: Array | slice = slice(None)
-        if self.folds.training is not None:
-            rows, splits = (part[self._order] for part in self._held_out)
-            subjects = pd.factorize(splits * cohort.n_subjects + subjects[rows])[0]
-        units = pd.factorize(self.folds.units.of_subject[cohort.subjects[rows]])[0]
-        return Truth(cohort.index[rows], cohort.classes, cohort.labels[rows], subjects, units)
+    def truth(self, groupings: pd.DataFrame) -> tuple[Truth, Array]:
+        """The held-out rows, and which of the table's they are."""
+        truth = Truth.of(self.cohort, self.folds.units, groupings)
+        truth = replace(truth, is_whole=truth.is_whole & (self.times is None))
+        rows, splits = (part[self._few._order] for part in self._few._held_out)
+        truth = replace(truth.take(rows), splits=splits)
+        if self.folds.training is None:
+            return truth, rows
+        return replace(
+            truth, subjects=pd.factorize(splits * self.cohort.n_subjects + truth.subjects)[0]
+        ), rows
+
+    def in_each_split(self, task: Callable[[Array], Result]) -> list[Result]:
+        """On the training rows of each of the truth's splits."""
+        few = self._few
+        return few._each_number(partial(few._on_training, task))
+
+    def refit(
+        self, candidate: Candidate, predicted: Predicted, share: float, seed: int
+    ) -> tuple[int, Predicted]:
+        """From a `share` of each split's training subjects, with their mean number."""
+        folds = self._few.folds if share == 1 else self._few.folds.thinned(share, seed)
+        size = round(np.mean([len(folds[number][0]) for number in range(len(folds))]))
+        return size, predicted if folds is self.folds else replace(self, folds=folds).predict(
+            candidate
+        )
 
     def predict(self, candidate: Candidate) -> Predicted:
         steps, method = candidate.steps, candidate.method
-        if candidate.is_plain and self.folds.training is None:
+        if candidate.is_plain and self.folds.training is None and self.times is None:
             model = steps.model
             assert method is not None
             joint = predict_held_out(
@@ -73,19 +105,32 @@ class Trial:
             )
             return Predicted.of([joint])
         steps = steps if method is None else steps.setting(method=method)
-        return Predicted.of(self._in_each_fold(_joint, steps), self._order)
+        joints, chosen = zip(*self._in_each_fold(_joint, steps), strict=True)
+        return replace(Predicted.of(joints, self._order), chosen=[own for own in chosen if own])
 
     def predict_baseline(self, baseline: Baseline, like: Candidate) -> Predicted:
         """On the features that `like` has in each fold."""
         if self.takes_all_folds_at_once(like):
             return Predicted(_of_labelled(baseline, like.cohort, self.folds.held_out))
-        return Predicted(
-            np.vstack(self._in_each_fold(_baseline, like.steps, baseline))[self._order]
-        )
+        found = self._in_each_fold(_baseline, like.steps, baseline)
+        return Predicted(np.vstack([own for own, _ in found])[self._order])
 
     def takes_all_folds_at_once(self, like: Candidate) -> bool:
         """Whether a baseline meets the same features, and all other subjects, in every fold."""
         return like.steps.front is None and self.folds.training is None
+
+    @cached_property
+    def _few(self) -> "Trial":
+        """In so few folds that each can afford more work."""
+        return replace(
+            self,
+            folds=self.folds.merged(
+                MOST_SPLITS if len(self.folds) <= MOST_SPLITS else MERGED_SPLITS
+            ),
+        )
+
+    def _on_training(self, task: Callable[[Array], Result], number: int) -> Result:
+        return task(self._rows(self.folds[number][0]))
 
     def _rows(self, subjects: Array) -> Array:
         return np.flatnonzero(np.isin(self.cohort.subjects, subjects))
@@ -100,22 +145,33 @@ class Trial:
     def _order(self) -> Array:
         return np.argsort(self._held_out[0], kind="stable")
 
-    def _in_each_fold(self, task: Callable[..., Result], *arguments: Any) -> list[Result]:
+    def _each_number(self, task: Callable[[int], Result]) -> list[Result]:
         held_out = [self.folds[number][1] for number in range(len(self.folds))]
-        run = partial(self._run, task, arguments)
-        return in_each_fold(run, held_out, self.cohort.subject_ids, self.n_jobs)
+        return in_each_fold(task, held_out, self.cohort.subject_ids, self.n_jobs)
 
-    def _run(self, task: Callable[..., Result], arguments: tuple[Any, ...], number: int) -> Result:
-        (training, held_out), (steps, *others) = self.folds[number], arguments
+    def _in_each_fold(
+        self, task: Callable[..., Result], *arguments: Any
+    ) -> list[tuple[Result, tuple[str, ...]]]:
+        """Each fold's result, and the features that its screening kept."""
+        return self._each_number(partial(self._run, task, arguments))
+
+    def _run(
+        self, task: Callable[..., Result], arguments: tuple[Any, ...], number: int
+    ) -> tuple[Result, tuple[str, ...]]:
+        (training, held_out), (steps, *others) = map(self._rows, self.folds[number]), arguments
         (train, y_train), (test, y_test) = (
-            (self.X.iloc[rows], self.y.iloc[rows]) for rows in map(self._rows, (training, held_out))
+            (self.X.iloc[rows], self.y.iloc[rows]) for rows in (training, held_out)
         )
-        seen = self.cohort.take_rows(self._rows(training)).labelled
-        check_classes(seen, shrunk=True)  # a model may ask for more
+        check_classes(
+            self.cohort.take_rows(training).labelled, shrunk=True
+        )  # a model may ask for more
+        chosen: tuple[str, ...] = ()
         if steps.front is not None:
             front = clone(steps.front)
             train, test = front.fit_transform(train, y_train), front.transform(test)
-        return task(steps, (train, y_train), (test, y_test), *others)
+            chosen = screened_by(front)
+        times = None if self.times is None else self.times.iloc[held_out]
+        return task(steps, Fold(train, y_train, test, y_test, times), *others), chosen
 
 
 def predict_held_out(
@@ -184,8 +240,9 @@ def _refit(
     return WithMissingValues(fit(training, specification, method, sampling, rng).posterior)
 
 
-def _joint(steps: Steps, train: Labelled, test: Labelled) -> JointPrediction:
-    return predict_every_row(clone(steps.model).fit(*train), test[0])
+def _joint(steps: Steps, fold: Fold) -> JointPrediction:
+    model = clone(steps.model).fit(fold.train, fold.y_train)
+    return predict_every_row(model, fold.test, fold.times)
 
 
 def _of_labelled(baseline: Baseline, cohort: PartialCohort, folds: SubjectFolds) -> Array:
@@ -199,7 +256,7 @@ def _of_labelled(baseline: Baseline, cohort: PartialCohort, folds: SubjectFolds)
     return found
 
 
-def _baseline(steps: Steps, train: Labelled, test: Labelled, baseline: Baseline) -> Array:
-    X, y = pd.concat([train[0], test[0]]), pd.concat([train[1], test[1]])
-    cohort, first = steps.cohort(X, y), len(train[0])
+def _baseline(steps: Steps, fold: Fold, baseline: Baseline) -> Array:
+    X, y = pd.concat([fold.train, fold.test]), pd.concat([fold.y_train, fold.y_test])
+    cohort, first = steps.cohort(X, y), len(fold.train)
     return _of_labelled(baseline, cohort, [np.unique(cohort.subjects[first:])])[first:]

@@ -134,9 +134,9 @@ def _cohort(
         raise InputError("This takes one JointClassifier, with one kernel.")
     if not isinstance(options.get("methods") or "", str):
         raise InputError("This takes one method.")
-    if options.get("screen") or options.get("pca"):
+    if options.get("screen") or options.get("pca") or model.screen or model.pca:
         raise InputError("This takes named features, not screening or PCA.")
-    X, labels, _ = Steps.of(model).labelled_rows(X, y, options.get("groups"))
+    X, labels, *_ = Steps.of(model).labelled_rows(X, y, options.get("groups"))
     return model.partial_cohort(X, labels, every_row=True)
 
 

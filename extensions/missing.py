@@ -41,6 +41,9 @@ class WithMissingValues:
         nodes, targets = self.posterior.nodes, query.targets
         if not isinstance(nodes, Separable) or not targets.missing[batch.rows[0]].any():
             return self.posterior
+        if isinstance(nodes, Student) and batch.rows.shape[1] == 1:  # no later row needs a draw
+            noise = np.zeros((1, nodes.n_nodes, 1, nodes.n_features + 1))
+            return replace(self.posterior, nodes=Imputing(**vars(nodes), noise=noise))
         imputes = (
             isinstance(nodes, Student)
             and len(query.prior.classes) << batch.rows.shape[1] <= MOST_SUBSETS

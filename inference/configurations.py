@@ -169,6 +169,21 @@ class Job(NamedTuple):
         return self.component.configurations(replace(self.query, needs_list=needs_list), self.batch)
 
 
+def one_by_one(job: Job) -> tuple[Array, Array, Array]:
+    """Each target's probabilities, error and log evidence, as a subject of its own."""
+    component, query, (subjects, rows) = job
+    marginals = np.empty((*rows.shape, len(query.prior.classes)))
+    error, evidence = np.empty((2, *rows.shape))
+    gaps = np.asarray(query.targets.missing[rows].any(-1))
+    for which in (gaps, ~gaps):
+        if which.any():
+            singles = Batch(subjects[which.nonzero()[0]], rows[which, None])
+            found = Job(component, query, singles).run(needs_list=False)
+            marginals[which], error[which] = found.marginals[:, 0], found.error[:, 0]
+            evidence[which] = found.log_evidence
+    return marginals, error, evidence
+
+
 def plan(component: Component, query: Query, subjects: Array | None = None) -> list[Job]:
     """Jobs of a convenient size, for all subjects or for some."""
     targets, batches = query.targets, list[Batch]()
@@ -226,6 +241,15 @@ class ConfigurationPosterior:
                 for component, query, batch in self.jobs
             ]
         )
+
+    @cached_property
+    def alone(self) -> Array:
+        """The marginals if each target were a subject of its own, and no label were known."""
+        found = np.empty(self.marginals.shape)
+        for component, query, batch in self.jobs:
+            lone = replace(query, prior=query.prior.for_lone_targets())
+            found[batch.rows] = one_by_one(Job(component, lone, batch))[0]
+        return found
 
     def _keep(self, number: int, part: Configurations) -> Configurations:
         if part.is_listed and (part.weights.size <= self._room or not part.exact):

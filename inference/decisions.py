@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array, chunks
-from ..data.columns import Index, class_number
+from ..data.columns import Index, class_number, positive_classes
 from ..data.errors import InputError, listing
 from .configurations import Configurations
 
@@ -52,7 +52,7 @@ class Loss:
         if not 0 <= miss_all < np.inf:
             raise InputError(f"miss_all is a cost of at least 0, not {miss_all}.")
         if positive is not None:
-            class_number(classes, positive)
+            positive_classes(classes, positive)
         if callable(loss):
             if miss_all:
                 raise InputError("Put the cost of missing every positive target into the function.")
@@ -65,7 +65,7 @@ class Loss:
             matrix = 1 - np.eye(len(classes))
         if not miss_all:
             return Loss(matrix)
-        return Loss(matrix, _missing_all(positive_number(classes, positive, "miss_all"), miss_all))
+        return Loss(matrix, _missing_all(positive_classes(classes, positive, "miss_all"), miss_all))
 
     def best_by_target(self, marginals: Array) -> Array:
         """Eq. 21 under the matrix alone: each target is decided from its own marginal.
@@ -190,20 +190,11 @@ def _likely_and_nearby(truths: Array, marginals: Array, loss: Loss) -> Array:
     return np.vstack([truths[:LIKELY_CANDIDATES], changed])
 
 
-def positive_number(classes: Index, positive: object, needed_by: str) -> int:
-    if positive is None:
-        raise InputError(
-            f"{needed_by} needs the positive class, one of {listing(classes)} "
-            "(positive=, --positive)."
-        )
-    return class_number(classes, positive)
-
-
 def _from_alpha(classes: Index, alpha: float, positive: object) -> Array:
     """Eq. 22, `paper.loss`: a missed positive costs alpha, a false one 1 - alpha."""
     if not (isinstance(alpha, Real) and 0 < alpha < 1):
         raise InputError(f"alpha must lie strictly between 0 and 1, not {alpha!r}.")
-    is_positive = np.arange(len(classes)) == positive_number(classes, positive, "alpha")
+    is_positive = positive_classes(classes, positive, "alpha")
     missed = np.outer(is_positive, ~is_positive)
     return np.asarray(alpha * missed + (1 - alpha) * missed.T)
 
@@ -225,10 +216,10 @@ def _from_table(classes: Index, loss: object) -> Array:
     return np.asarray(costs[np.ix_(np.argsort(rows), np.argsort(columns))])
 
 
-def _missing_all(positive: int, cost: float) -> PairCosts:
+def _missing_all(is_positive: Array, cost: float) -> PairCosts:
     def costs(truths: Array, decisions: Array) -> Array:
-        present = truths == positive
-        found = present.astype(np.float32) @ (decisions == positive).T.astype(np.float32)
+        present: Any = is_positive[truths]
+        found = present.astype(np.float32) @ is_positive[decisions].T.astype(np.float32)
         return np.asarray(cost * (present.any(1)[:, None] & (found == 0)))
 
     return costs

@@ -57,10 +57,12 @@ def intervals(
     estimate: Array,
     alternatives: Alternatives,
     level: float,
+    events: Array,
     *,
     with_rates: bool,
 ) -> Array:
-    """(2, targets, classes), around the `estimate` that the jobs gave."""
+    """(2, targets, events), around the jobs' `estimate`. An event is a column of classes."""
+    estimate = estimate @ events
     ends, each = np.empty((2, *estimate.shape)), alternatives.rates.size
     parts = [
         job._replace(batch=job.batch.take(run))
@@ -71,7 +73,8 @@ def intervals(
     ]
 
     def of_part(job: Job) -> Array:
-        drawn, own = alternatives.marginals(job, with_rates=with_rates), estimate[job.batch.rows]
+        drawn = alternatives.marginals(job, with_rates=with_rates) @ events
+        own = estimate[job.batch.rows]
         # A known label is exact, and a skewed distribution can have its mean outside its middle.
         lower, upper = np.where((drawn == own).all(0), own, alternatives.ends(drawn, own, level))
         return np.array([np.minimum(lower, own), np.maximum(upper, own)])

@@ -20,6 +20,7 @@ from ..data.columns import (
     is_unlabelled,
     numbers,
     per_row,
+    positive_classes,
 )
 from ..data.errors import InputError, listing
 from ._subsets import sum_over_targets
@@ -62,6 +63,7 @@ class LabelPrior:
     classes: Index
     log_factors: Array  # (targets or 1, classes); a known label rules out the other classes
     function: ConfigurationWeight | None = None
+    unaided: Array | None = None  # the factors without known labels, and for a function the rates
     _tables: dict[int, Array] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -85,21 +87,40 @@ class LabelPrior:
         elif prior is None:
             factors = rates[None]
         else:
-            factors = _completed(table, _stated(table, classes, prior, positive), rates)
+            factors = _completed(table, _stated(table, classes, rates, prior, positive), rates)
+        unaided = rates[None] if function else factors
         if known is not None:
             factors = _with_known(table, classes, factors, known)
         with np.errstate(divide="ignore"):
-            return LabelPrior(classes, np.log(factors), function)
+            return LabelPrior(classes, np.log(factors), function, np.log(unaided))
 
     def of_targets(self, rows: Array) -> Array:
         """The factors (..., classes) of some rows."""
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
 
+    def take(self, rows: Array) -> "LabelPrior":
+        """For a table of these rows."""
+        own, unaided = (f if len(f) == 1 else f[rows] for f in (self.log_factors, self._unaided))
+        return replace(self, log_factors=own, unaided=unaided)
+
+    def for_lone_targets(self) -> "LabelPrior":
+        """Without known labels, or anything else that takes a whole subject."""
+        return LabelPrior(self.classes, self._unaided)
+
+    def without_known(self) -> "LabelPrior":
+        flat = np.zeros((1, len(self.classes)))
+        return replace(self, log_factors=flat if self.function else self._unaided)
+
+    @property
+    def _unaided(self) -> Array:
+        return self.log_factors if self.unaided is None else self.unaided
+
     def knowing(self, labels: Array) -> "LabelPrior":
         """With these class numbers in place of their targets' factors; -1 where unknown."""
         own = np.where(labels[:, None] == np.arange(len(self.classes)), 0.0, -np.inf)
-        return replace(self, log_factors=np.where(labels[:, None] < 0, self.log_factors, own))
+        factors = np.where(labels[:, None] < 0, self.log_factors, own)
+        return replace(self, log_factors=factors, unaided=self._unaided)
 
     def with_rates(self, rates: Array) -> "LabelPrior":
         """With these in place of the factors of every target whose label is not known."""
@@ -134,7 +155,9 @@ class LabelPrior:
             return np.asarray(np.log(weights))
 
 
-def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -> Array:
+def _stated(
+    table: pd.DataFrame, classes: Index, rates: Array, prior: Any, positive: object
+) -> Array:
     """The probabilities that the user gave, as (targets or 1, classes); NaN where none."""
     by_class = isinstance(prior, pd.Series) and bool(prior.index.isin(classes).all())
     if by_class and positive is not None:  # rows 0 and 1 of a table are not the classes 0 and 1
@@ -145,7 +168,10 @@ def _stated(table: pd.DataFrame, classes: Index, prior: Any, positive: object) -
                 f"Say which class the prior is the probability of, among {listing(classes)}: "
                 "prior={class: ...}, or positive= (--positive)."
             )
-        prior = {positive: prior}
+        is_positive = positive_classes(classes, positive)
+        whole = _stated(table, classes, rates, {classes[is_positive][0]: prior}, None)
+        shares = np.where(is_positive, rates / rates[is_positive].sum(), np.nan)
+        return np.asarray(whole[:, [is_positive.argmax()]] * shares)
     given = {class_number(classes, name): value for name, value in prior.items()}
     constant = all(isinstance(value, Real) for value in given.values())
     stated = np.full((1 if constant else len(table), len(classes)), np.nan)

@@ -135,7 +135,8 @@ class HeldOutPosterior(Posterior):
         assert subjects is not None
         count = self.folds.cohort.n_subjects
         if not self.folds.sound.all() or count * self.cells_per_subject(number) > 1 << 16:
-            return self._refit(number, subjects)
+            distinct, which = np.unique(subjects, return_inverse=True)
+            return self._refit(number, distinct).take(which)
         # For a small cohort, each call would cost more than its arithmetic.
         if number not in self._small:
             self._small[number] = self._refit(number, np.arange(count))

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from ..data.arrays import Array, chunks
-from ..data.columns import Index, PerRow, Series, class_number, per_row
+from ..data.columns import Index, PerRow, Series, class_number, per_row, positive_classes
 from ..data.errors import InputError, listing, warn
 from . import decisions
 from .configurations import ConfigurationPosterior, Configurations
-from .decisions import Loss, LossSpec, positive_number
+from .decisions import Loss, LossSpec
+from .explanation import KNOWN_LABELS, log_odds, parts
 from .intervals import Alternatives, intervals
 
 LARGE_ERROR = 0.05
@@ -35,14 +36,16 @@ class JointPrediction:
         alternatives: Callable[[int | None], Alternatives] | None = None,
         *,
         at_training_rates: bool = True,
+        row_of_target: Array | None = None,
     ) -> None:
         self._alternatives, self._at_training_rates = alternatives, at_training_rates
-        self._intervals: dict[tuple[float, int | None], tuple[Array, str]] = {}
+        self._intervals: dict[tuple[object, ...], tuple[Array, str]] = {}
+        self._parts_of: dict[tuple[bytes, bytes], pd.DataFrame] = {}
         self._posterior, self._targets, self._far = posterior, posterior.targets, far
         if target_of_row is None:
             target_of_row = pd.Series(np.arange(len(posterior.error)), self._targets.index)
         self._index, self._target_of_row = target_of_row.index, target_of_row.to_numpy()
-        self.classes = posterior.classes
+        self.classes, self._row_of_target = posterior.classes, row_of_target
         if (rough := posterior.error > LARGE_ERROR).any():
             ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
             remedy = "draws" if posterior.exact.all() else "effort (effort=, --effort)"
@@ -95,20 +98,23 @@ class JointPrediction:
         level
             Strictly between 0 and 1.
         positive
-            The class whose probability it is about.
+            The class whose probability it is about, or several.
         draws
             How many draws or refits; by default 400 draws, or 20 refits.
         """
-        c = positive_number(self.classes, positive, "An interval")
+        is_positive = positive_classes(self.classes, positive, "An interval")
         if not (isinstance(level, Real) and 0 < level < 1):
             raise InputError(f"level must lie strictly between 0 and 1, not {level!r}.")
         if draws is not None and not (isinstance(draws, Integral) and draws >= 4):
             raise InputError(f"draws must be a whole number from 4 up, not {draws!r}.")
         if self._alternatives is None:
             raise InputError("Held-out predictions have no intervals. Use predict_joint.")
-        if (key := (level, draws)) not in self._intervals:
+        is_one = is_positive.sum() == 1  # then the same work serves every class
+        events = np.eye(len(self.classes)) if is_one else 1.0 * is_positive[:, None]
+        c = is_positive.argmax() if is_one else 0
+        if (key := (level, draws, events.tobytes())) not in self._intervals:
             alternatives, found = self._alternatives(draws), self._posterior
-            given = found.jobs, found.marginals, alternatives, level
+            given = found.jobs, found.marginals, alternatives, level, events
             ends = intervals(*given, with_rates=self._at_training_rates)
             self._intervals[key] = ends, f"{100 * level:g}% {alternatives.title}"
         (lower, upper), title = self._intervals[key]
@@ -116,6 +122,40 @@ class JointPrediction:
             [self._by_row(lower[:, c], "lower"), self._by_row(upper[:, c], "upper")], axis=1
         )
         return table.rename_axis(columns=title)
+
+    def explain(self, subject: object = None, positive: object = None) -> pd.DataFrame:
+        """Each target's log odds of being positive, in parts that add up to it exactly.
+
+        The columns are the `prior`; each feature and covariate of the target on its own; what the
+        subject's `other targets` add; and what `known labels` add, which is infinite for its own.
+
+        Parameters
+        ----------
+        subject
+            One subject's id. Without it, every row.
+        positive
+            The class whose odds they are, or several.
+        """
+        is_positive = positive_classes(self.classes, positive, "An explanation")
+        if self._alternatives is None:
+            raise InputError("Held-out predictions are not explained. Use predict_joint.")
+        shown = self._target_of_row >= 0
+        if subject is not None:
+            shown &= self._targets.subjects[self._target_of_row] == self._number(subject)
+        rows, which = np.unique(self._target_of_row[shown], return_inverse=True)
+        if (key := (rows.tobytes(), is_positive.tobytes())) not in self._parts_of:
+            self._parts_of[key] = parts(
+                self._posterior, rows, lambda p, _: log_odds(p, is_positive)
+            )
+        table = self._parts_of[key].copy()
+        prior = self._posterior.jobs[0].query.prior
+        own, unaided = (np.isfinite(p.of_targets(rows)) for p in (prior, prior.without_known()))
+        is_known = (own.sum(1) == 1) & (own != unaided).any(1)
+        table.loc[is_known, KNOWN_LABELS] = np.where(own @ is_positive, np.inf, -np.inf)[is_known]
+        table = table.iloc[which].set_axis(np.flatnonzero(shown))
+        if subject is None:
+            return table.reindex(range(len(shown))).set_axis(self._index)
+        return table.set_axis(self._index[shown])
 
     @property
     def exact(self) -> Series:
@@ -184,12 +224,12 @@ class JointPrediction:
         Parameters
         ----------
         positive
-            The class that counts.
+            The class that counts, or several.
         """
-        c = positive_number(self.classes, positive, "Counting")
+        is_positive = positive_classes(self.classes, positive, "Counting")
         table = np.zeros((self._targets.n_subjects, self._targets.by_size[-1].rows.shape[1] + 1))
         for part in self._posterior:
-            counts, possible = (part.labels == c).sum(1), np.arange(part.labels.shape[1] + 1)
+            counts, possible = is_positive[part.labels].sum(1), np.arange(part.labels.shape[1] + 1)
             for run in chunks(len(counts), cells_each=len(possible)):
                 has_count = counts[run, None] == possible
                 table[part.batch.groups, : len(possible)] += part.weights[:, run] @ has_count
@@ -202,7 +242,7 @@ class JointPrediction:
         Parameters
         ----------
         positive
-            The class that counts.
+            The class that counts, or several.
         """
         some = self.count_distribution(positive).iloc[:, 1:].sum(axis=1)
         return some.clip(upper=1).rename("any_positive")
@@ -222,7 +262,7 @@ class JointPrediction:
         alpha
             The cost of missing a `positive` target, where a false alarm costs 1 - alpha (eq. 22).
         positive
-            The class to detect.
+            The class to detect, or several.
         loss
             In place of `alpha`: a DataFrame of costs, truth by decision, or a function `loss(truth,
             decision)` of two configurations.
@@ -260,7 +300,7 @@ class JointPrediction:
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
         if decision is None:
             decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
-        given = per_row(self.probabilities, decision, "decisions")[self.is_target.to_numpy()]
+        given = per_row(self.probabilities, decision, "decisions").iloc[self._rows]
         codes, names = pd.factorize(given, use_na_sentinel=False)
         chosen = np.array([class_number(self.classes, name) for name in names])[codes]
         risks = np.empty(self._targets.n_subjects)
@@ -289,8 +329,34 @@ class JointPrediction:
 
     def _knowing(self, labels: Array) -> "JointPrediction":
         """The same prediction, given these class numbers of its rows; -1 where unknown."""
-        posterior = self._posterior.knowing(labels[self.is_target.to_numpy()])
-        return JointPrediction(posterior, self._far, pd.Series(self._target_of_row, self._index))
+        posterior = self._posterior.knowing(labels[self._rows])
+        targets = pd.Series(self._target_of_row, self._index)
+        return JointPrediction(posterior, self._far, targets, row_of_target=self._row_of_target)
+
+    @property
+    def _alone(self) -> Array:
+        """The `probabilities` if each target were a subject of its own."""
+        return np.asarray(self._posterior.alone[self._target_of_row])
+
+    def _gains(self, labels: Array, floor: float, rng: np.random.Generator) -> pd.DataFrame:
+        """As `explain`, for the log probability of each row's class number; blanks for -1."""
+        if not len(rows := np.flatnonzero(labels >= 0)):
+            return pd.DataFrame(index=range(len(labels)))
+        of_target = np.zeros(len(self._posterior.error), int)
+        of_target[self._target_of_row[rows]] = labels[rows]
+
+        def measure(p: Array, targets: Array) -> Array:
+            return np.asarray(np.log(p[np.arange(len(p)), ..., of_target[targets]].clip(floor)))
+
+        table = parts(self._posterior, self._target_of_row[rows], measure, rng)
+        return table.set_axis(rows).reindex(range(len(labels)))
+
+    @property
+    def _rows(self) -> Array:
+        """Each target's row. Given earlier targets only, a row stands in every later history."""
+        return (
+            np.flatnonzero(self.is_target) if self._row_of_target is None else self._row_of_target
+        )
 
     def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
         answers = np.empty(len(self._targets.index))

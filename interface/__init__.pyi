@@ -19,6 +19,8 @@ from .evaluation.checks.finding import Finding as Finding
 from .evaluation.comparison import compare as compare
 from .evaluation.comparison import compare_by_subject as compare_by_subject
 from .evaluation.cross_validation import cross_validate as cross_validate
+from .evaluation.external import feature_shift as feature_shift
+from .evaluation.external import recalibrate as recalibrate
 from .evaluation.external import score_model as score_model
 from .evaluation.reduction import Reduce as Reduce
 from .evaluation.sensitivity import feature_subsets as feature_subsets
@@ -51,3 +53,4 @@ from .models.separable_normal import SeparableNormal as SeparableNormal
 from .models.simulate import simulate as simulate
 from .reporting.page import Report as Report
 from .reporting.page import report as report
+from .reporting.subject_page import subject_pages as subject_pages

@@ -4,10 +4,9 @@ from typing import Any
 
 import pandas as pd
 
-from cotarget.data.columns import Series, class_number
+from cotarget.data.columns import Series, positive_classes
 from cotarget.data.errors import listing, warn
 from cotarget.evaluation.assessment import Assessment
-from cotarget.evaluation.scores import Scoreboard
 from cotarget.inference.prediction import JointPrediction
 
 
@@ -15,10 +14,11 @@ def by_target(
     rows: pd.DataFrame,
     joint: JointPrediction,
     decision: Series,
+    positive: object,
     drops: "Series | None" = None,
     ends: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
-    added = joint.probabilities.add_prefix("p_").assign(decision=decision)
+    added = with_positive(joint.probabilities, positive).assign(decision=decision)
     if ends is not None:
         added = pd.concat([added, ends], axis=1)
     if drops is not None:
@@ -31,12 +31,35 @@ def by_target(
 
 
 def interval_ends(joint: JointPrediction, level: float, positive: object) -> pd.DataFrame:
-    """For the positive class, or else for each; and in the column `interval`, what kind it is."""
-    classes = joint.classes
-    names = classes if positive is None else [classes[class_number(classes, positive)]]
-    parts = [joint.interval(level, name).add_prefix(f"p_{name}_") for name in names]
+    """For what is positive, or else for each class; and in `interval`, what kind they are."""
+    events = {name: name for name in joint.classes}
+    if positive is not None:
+        names = joint.classes[positive_classes(joint.classes, positive)]
+        events = {names[0] if len(names) == 1 else "positive": positive}
+    parts = [
+        joint.interval(level, event).add_prefix(f"p_{name}_") for name, event in events.items()
+    ]
     ends = pd.concat(parts, axis=1).rename_axis(columns=None)
-    return ends.assign(interval=str(joint.interval(level, names[0]).columns.name))
+    return ends.assign(
+        interval=str(joint.interval(level, next(iter(events.values()))).columns.name)
+    )
+
+
+def with_positive(probabilities: pd.DataFrame, positive: object) -> pd.DataFrame:
+    """As `p_<class>` and, if several classes are positive, their sum as `p_positive`."""
+    table, classes = probabilities.add_prefix("p_"), probabilities.columns
+    if positive is None or (is_positive := positive_classes(classes, positive)).sum() == 1:
+        return table
+    return beside(table, pd.DataFrame({"p_positive": probabilities @ is_positive}))
+
+
+def explained(joint: JointPrediction, parts: pd.DataFrame) -> pd.DataFrame:
+    """Each row's number and subject, its log odds, and their parts."""
+    front = pd.DataFrame({"row": parts.index, "subject": joint.subjects})
+    front["log_odds"] = parts.sum(axis=1, min_count=1)
+    return pd.concat(
+        [front, parts.rename(columns={name: f"{name} (column)" for name in front})], axis=1
+    )
 
 
 def beside(rows: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
@@ -88,35 +111,48 @@ def ranked(joint: JointPrediction, top: int, level: float | None) -> pd.DataFram
 def held_out_rows(result: Assessment, rows: pd.DataFrame) -> pd.DataFrame:
     """As `cotarget predict` writes them; the columns of any further model carry its name.
 
-    The decision is at equal costs, unless exactly one alpha was asked for.
+    The decision is by the wanted sensitivity, or the one alpha, or else at equal costs.
     """
     parts: list[pd.DataFrame] = []
-    for name, predicted in result.models.items():
-        decided = list(result.costs.decide(predicted.probabilities).values())
-        decision = result.truth.classes[decided[-1 if len(result.costs.alphas) == 1 else 0]]
-        part = result.probabilities_of(name).add_prefix("p_").assign(decision=decision)
+    classes, is_positive = result.truth.classes, result.costs.is_positive
+    for name in result.models:
+        decision = classes[result.targets.answers[name].decided[result.costs.rule]]
+        positive = None if is_positive is None else classes[is_positive]
+        part = with_positive(result.probabilities_of(name), positive).assign(decision=decision)
         parts.append(part.add_suffix(f" [{name}]" if parts else ""))
     return beside(rows.loc[result.truth.index], pd.concat(parts, axis=1))
 
 
 def all_scores(result: Assessment) -> pd.DataFrame:
-    """A row with a `baseline` is the difference from it."""
-    parts = []
-    for level, board in _levels(result).items():
-        tables = [board.intervals, board.differences] if result.baselines else [board.intervals]
-        parts += [table.reset_index().assign(level=level) for table in tables]
+    """A row with a `baseline` is the difference from it, which may be another model."""
+    parts = [
+        table.reset_index().assign(level=level)
+        for level, board in result.levels.items()
+        for table in (board.intervals, board.differences, board.between_models)
+        if len(table)
+    ]
     first = ["level", "model", "baseline", "rule", "score"]
     return pd.concat(parts).reindex(columns=[*first, "estimate", "lower", "upper", "outcome"])
 
 
-def all_calibration(result: Assessment) -> pd.DataFrame:
-    by_level = {level: board.calibration for level, board in _levels(result).items()}
-    return pd.concat(by_level, names=["level"]).reset_index()
+def by_level(result: Assessment, name: str) -> pd.DataFrame:
+    """One of the scoreboards' tables."""
+    boards = {
+        k: b for k, b in result.levels.items() if name != "subgroups" or len(b.groupings.columns)
+    }
+    tables: dict[str, pd.DataFrame] = {k: getattr(b, name) for k, b in boards.items()}
+    return pd.concat(tables, names=["level"]).reset_index()
 
 
-def _levels(result: Assessment) -> dict[str, Scoreboard]:
-    levels = {"targets": result.targets}
-    return levels | {"subjects": result.subjects} if result.scores_subjects else levels
+def all_tables(result: Assessment) -> dict[str, pd.DataFrame]:
+    """All that takes no further fit, by name."""
+    names = ["calibration", "calibration_curve"]
+    names += ["two_by_two", "decision_curve"] * bool(result.positive)
+    names += ["subgroups"] * bool(len(result.truth.groupings.columns))
+    found = {"scores": all_scores(result)} | {name: by_level(result, name) for name in names}
+    if result.costs.sensitivity is not None:
+        found["thresholds"] = result.thresholds.reset_index()
+    return found | ({"selection": result.selection.reset_index()} if len(result.selection) else {})
 
 
 def _joined(labels: tuple[object, ...]) -> str:

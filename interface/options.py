@@ -1,6 +1,7 @@
 """Options that several commands share, and what they turn into."""
 
 import csv
+import os
 import runpy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -91,6 +92,12 @@ columns = together(
     ),
     names("--covariates", "Numbers or categories to condition on, such as age, sex or site."),
     names("--classes", "The classes to keep; rows of others are left out."),
+    click.option("--ordered", is_flag=True, help="--classes run from the mildest to the worst."),
+)
+
+reducing = together(
+    click.option("--screen", type=click.IntRange(1), metavar="N", help="Keep the N best features."),
+    click.option("--pca", type=click.IntRange(1), metavar="N", help="Keep N principal components."),
 )
 
 KERNEL_HELP = (
@@ -145,7 +152,12 @@ OF_ONE_MODEL = ("kernel", "method", "shrink", "effects", "tails", "label_prior")
 OF_CV = ("paper", "subsets", "sensitivity")
 OF_NUTS = ("draws", "tune", "target_accept")
 
-positive = click.option("--positive", metavar="CLASS", help="The class that is to be detected.")
+OF_EVERY_MODEL = ("classes", "ordered", "screen", "pca")
+
+positive = click.option("--positive", metavar="CLASS,CLASS", help="The class or classes to detect.")
+earlier_only = click.option(
+    "--earlier-only", metavar="COLUMN", help="Times: classify each target without any later one."
+)
 
 
 def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFrame":
@@ -189,7 +201,7 @@ def classifier(
     Sampling(given["draws"], given["tune"], target_accept=given["target_accept"])
     model = JointClassifier(
         **for_one_model(given, with_covariates=with_covariates),
-        **{name: given[name] for name in ("classes", *OF_NUTS)},
+        **{name: given[name] for name in (*OF_EVERY_MODEL, *OF_NUTS) if name in given},
         kernel=as_kernel(kernel),
         method=method,
         covariance_prior="shrunk" if given["shrink"] else None,
@@ -208,7 +220,7 @@ def stack_or_copula(given: dict[str, Any]) -> dict[str, "ConditionalEstimator"]:
 
     if given["auto"] and given["copula"]:
         raise InputError("--copula takes the place of the stack, so leave out --auto.")
-    settings = {name: given[name] for name in (*COLUMNS, "probabilities")}
+    settings = {name: given[name] for name in (*COLUMNS, *OF_EVERY_MODEL, "probabilities")}
     kind = CopulaClassifier if given["copula"] else AutoClassifier
     return {
         kind.tag: kind(**settings, same_design=given["same_design"], random_state=given["seed"])
@@ -241,6 +253,23 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None])
         check_destination(path, inputs=[given for given in inputs if given], table=True)
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Two of the outputs are the same file. Give each its own name.")
+
+
+def check_folder(path: Path | None) -> None:
+    """Refuse, before any work, a folder that could not be made or written in."""
+    if path is None:
+        return
+    nearest = path if path.exists() else path.resolve().parent
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise InputError(f"{path} is no folder that can be made or written in. Choose another.")
+
+
+def check_model_name(path: Path, inputs: Sequence[Path]) -> None:
+    from cotarget.data.files.writing import check_destination
+
+    check_destination(path, inputs=inputs, table=False)
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
+        raise InputError(f"{path} is the name of a table, and --out is the model. End it in .nc.")
 
 
 @contextmanager

@@ -63,7 +63,7 @@ def read_kernels(texts: Sequence[str]) -> list["Kernel"]:
     return [k for text in texts for k in (PAPER_KERNELS if text == "paper" else [as_kernel(text)])]
 
 
-scoring = options.together(
+questions = options.together(
     options.positive,
     click.option(
         "--alpha",
@@ -71,23 +71,107 @@ scoring = options.together(
         metavar="A,A",
         help="Costs of a miss; a false alarm costs 1 - alpha.  [default: 0.2, 0.5, 0.8]",
     ),
-    click.option("--group", metavar="COLUMN", help="A coarser unit, such as a scan's patient."),
+    click.option("--group", metavar="COLUMN", help="A coarser unit, such as a patient or a site."),
     click.option(
         "--group-pattern",
         metavar="REGEX",
         help="The part of --group, or else of the subject's id, that names the group: '^[^_]+'.",
     ),
+    options.names("--subgroups", "Columns to give the results by, such as sex or age."),
+    options.names("--against", "Columns of probabilities, classes or ratings, as in 'pirads>=4'."),
+    click.option(
+        "--versus",
+        multiple=True,
+        type=options.FILE,
+        metavar="MODEL.nc",
+        help="Another saved model to compare with. Cross-validation refits it, with its options.",
+    ),
+    options.earlier_only,
+)
+
+scoring = options.together(
+    questions,
     click.option(
         "--reveal",
         type=float,
         metavar="SHARE|N",
         help="Tell the model so many of each scored subject's labels, and score the rest.",
     ),
+    click.option("--importance", is_flag=True, help="Add what each column is worth."),
     click.option("--out", type=options.FILE, help="Write the rows and their predictions here."),
     click.option("--scores", type=options.FILE, help="Write every score and interval here."),
     click.option("--calibration", type=options.FILE, help="Write predicted and observed rates."),
+    click.option("--tables", type=options.FILE, metavar="FOLDER", help="Write every table as CSV."),
 )
 OUTPUTS = ("out", "scores", "calibration")
+
+
+def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str | None:
+    if not (text.isdecimal() or text in ("auto", "loo")):
+        raise click.BadParameter(f"{text!r} is not a number of folds, 'loo' or 'auto'.")
+    return int(text) if text.isdecimal() else None if text == "loo" else text
+
+
+refitting = options.together(
+    click.option(
+        "--folds",
+        default="auto",
+        metavar="N|loo|auto",
+        callback=_read_folds,
+        help="loo leaves out one subject or group at a time. So does auto, but it takes 5 folds "
+        "under NUTS or the stack, and 10 in place of more than 50 refits.  [default: auto]",
+    ),
+    options.reducing,
+    click.option(
+        "--wanted-sensitivity",
+        type=float,
+        metavar="SHARE",
+        help="Decide by the threshold with this sensitivity, which each fold chooses.",
+    ),
+    click.option("--learning-curve", is_flag=True, help="Say whether more subjects would help."),
+    click.option(
+        "--jobs", default=1, type=click.IntRange(1), metavar="N", help="Processes for refits."
+    ),
+)
+
+
+def check_outputs(given: dict[str, Any], inputs: Sequence[Path]) -> None:
+    options.check_outputs([given[name] for name in OUTPUTS], [*inputs, *given["versus"]])
+    options.check_folder(folder := given["tables"])
+    for path in inputs if folder else ():
+        if path.resolve().parent == folder.resolve() and path.suffix.lower() == ".csv":
+            raise InputError(
+                f"--tables could replace {path}. Give the results a folder of their own."
+            )
+
+
+def read_questions(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> dict[str, Any]:
+    """The arguments that `cross_validate`, `score_model` and `report` share."""
+    shared = {
+        name: given[name] for name in ("positive", "subgroups", "against", "earlier_only", "seed")
+    }
+    return shared | {"alpha": given["alpha"] or None, "groups": read_groups(rows, given, subject)}
+
+
+def read_models(given: dict[str, Any], kernels: Sequence["Kernel"]) -> dict[str, Any]:
+    """By name: any stack, the paper's model with each kernel, and those to compare with."""
+    is_stack, is_stated = options.lineup(given)
+    models: dict[str, Any] = {**options.stack_or_copula(given)} if is_stack else {}
+    for kernel in kernels:
+        model = options.classifier(given, str(kernel), "nuts", with_covariates=is_stated)
+        models[str(model.specification())] = model
+    return with_versus(models, given)
+
+
+def with_versus(models: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Each saved model goes by the name of its file."""
+    from cotarget.estimators.loading import load
+
+    for path in given["versus"]:
+        if path.stem in models:
+            raise InputError(f"Two models would be called {path.stem!r}. Rename the file {path}.")
+        models = models | {path.stem: load(path)}
+    return models
 
 
 def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "Series | None":
@@ -114,19 +198,40 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
     return groups.rename(str(ids.name))
 
 
-def write_results(
-    result: "Assessment", table: Path, rows: "pd.DataFrame", given: dict[str, Any]
+def tell_results(
+    result: "Assessment",
+    table: Path,
+    rows: "pd.DataFrame",
+    given: dict[str, Any],
+    shifts: "pd.DataFrame | None" = None,
 ) -> None:
-    from cotarget import answers
+    """Write the files that were asked for, and print the rest."""
+    from cotarget import answers, findings
     from cotarget.data.files.writing import write_table
+    from cotarget.text import describe_assessment
 
-    makers: dict[str, Callable[[Assessment], pd.DataFrame]] = {
-        "out": lambda result: answers.held_out_rows(result, options.as_typed(table, rows, given)),
-        "scores": answers.all_scores,
-        "calibration": answers.all_calibration,
+    name, more, tables = next(iter(result.models)), [], {}
+    if given["importance"]:
+        more.append(findings.importance(result, name))
+        tables["importance"] = result.importance().reset_index()
+    if given.get("learning_curve"):
+        more.append(findings.learning_curve(result, name))
+        tables["learning_curve"] = result.learning_curve().reset_index()
+    if shifts is not None:
+        more.append(findings.shift(shifts))
+        tables["shift"] = shifts.reset_index()
+    makers: dict[str, Callable[[], pd.DataFrame]] = {
+        "out": lambda: answers.held_out_rows(result, options.as_typed(table, rows, given)),
+        "scores": lambda: answers.all_scores(result),
+        "calibration": lambda: answers.by_level(result, "calibration"),
     }
-    for name, make in makers.items():
-        path: Path | None = given[name]
-        if path is not None:
-            write_table(make(result), path)
-            click.echo(f"Wrote {path}.", err=True)
+    files = {given[option]: make() for option, make in makers.items() if given[option]}
+    if folder := given["tables"]:
+        tables = answers.all_tables(result) | tables
+        files = {folder / f"{stem}.csv": each for stem, each in tables.items()} | files
+        folder.mkdir(exist_ok=True)
+    for path, each in files.items():
+        write_table(each, path)
+    if files:
+        click.echo(f"Wrote {', '.join(map(str, files))}.", err=True)
+    click.echo(describe_assessment(result, more))

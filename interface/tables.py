@@ -1,15 +1,20 @@
 """Results as tables of text, the same for a terminal and for the page."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from cotarget.data.columns import Series, fold
 from cotarget.data.encoding import Encoding
-from cotarget.evaluation.assessment import SCORE_NAMES
-from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard, widened
+from cotarget.evaluation.scoreboard import widened
+from cotarget.evaluation.verdict import SCORE_NAMES
 
-HEADINGS = SCORE_NAMES | {"tpr": "TPR", "fpr": "FPR"}
+HEADINGS = SCORE_NAMES | {
+    **{name: name.upper() for name in ("tpr", "fpr", "ppv", "npv")},
+    "kappa": "weighted kappa",
+    "calibration_slope": "calibration slope",
+    "calibration_intercept": "calibration intercept",
+}
 FORMS = {"ess": "{:.0f}", "r_hat": "{:.3f}"}  # of the columns that always have their own
 
 
@@ -25,16 +30,26 @@ def formatted(table: pd.DataFrame, form: str = "{:z.3f}") -> pd.DataFrame:
     return table.astype(object).apply(column).rename(columns=HEADINGS)
 
 
-def with_intervals(intervals: pd.DataFrame, form: str = "{:.3f}", gap: str = " ") -> pd.DataFrame:
-    """`estimate (lower, upper)`, in a column for each score."""
-    ends = intervals[["estimate", "lower", "upper"]]
-    cells = ends.apply(lambda row: f"{form}{gap}({form}, {form})".format(*row), axis=1)
-    return widened(cells.where(ends["estimate"].notna(), "-"))
+def in_brackets(intervals: pd.DataFrame, form: str = "{:z.3f}", gap: str = " ") -> "pd.Series[str]":
+    """`estimate (lower, upper)`, for each row."""
+
+    def cell(estimate: float, *ends: float) -> str:
+        if pd.isna(estimate):
+            return "-"
+        return (form if pd.isna(ends[0]) else f"{form}{gap}({form}, {form})").format(
+            estimate, *ends
+        )
+
+    rows = intervals[["estimate", "lower", "upper"]].to_numpy()
+    return pd.Series([cell(*row) for row in rows], intervals.index, dtype=object)
 
 
-def scores(board: Scoreboard, gap: str = " ") -> pd.DataFrame:
-    """A row for each model, when all errors cost the same."""
-    return with_intervals(pd.DataFrame(board.intervals.xs(EQUAL_COSTS, level="rule")), gap=gap)
+def with_intervals(
+    intervals: pd.DataFrame, scores: Sequence[str], form: str = "{:z.3f}", gap: str = " "
+) -> pd.DataFrame:
+    """The same, in a column for each of these scores that there is."""
+    rows = intervals[intervals.index.get_level_values("score").isin(scores)]
+    return widened(in_brackets(rows, form, gap)).filter(list(scores)).fillna("-")
 
 
 def parameters(summary: pd.DataFrame) -> pd.DataFrame:
@@ -61,6 +76,7 @@ def columns_used(encoding: Encoding, available: Iterable[object]) -> dict[str, s
     used = {fold(name) for name in encoding.names}
     return {
         "Features": some(encoding.titles),
+        "Made from": some(encoding.inputs if encoding.components else ()),
         "Covariates": some(
             each.name if each.levels is None else f"{each.name} ({some(each.levels, 4)})"
             for each in encoding.covariates

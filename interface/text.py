@@ -1,6 +1,7 @@
 """Results as text for a terminal."""
 
 import textwrap
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,18 +12,17 @@ from cotarget.data.encoding import possible_covariates
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.conditional import AutoClassifier, ConditionalEstimator
 from cotarget.estimators.specification import METHODS
-from cotarget.evaluation.assessment import Assessment
-from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard
+from cotarget.evaluation.assessment import ALONE, CLASS_RATES, Assessment
 
-from . import tables
+from . import findings, tables
+from .findings import Finding
 from .tables import some
 
 if TYPE_CHECKING:
     import xarray as xr
 
 WIDTH = 100
-
-COMPARED = ["error_rate", "auc", "brier", "log_loss"]
+WIDE = 120  # for tables
 
 
 def paragraph(text: str) -> str:
@@ -39,9 +39,14 @@ def fields(lines: dict[str, str]) -> str:
     )
 
 
-def table_text(table: pd.DataFrame, form: str = "{:z.3f}") -> str:
+def table_text(table: pd.DataFrame, form: str = "{:z.3f}", width: int | None = None) -> str:
     cells = tables.formatted(table, form).rename_axis([None] * table.index.nlevels)
-    return cells.to_string(col_space=[len(str(name)) + 1 for name in cells.columns])
+    text = cells.to_string(
+        col_space=[len(str(name)) + 1 for name in cells.columns], line_width=width
+    )
+    return (
+        "\n".join(line.removesuffix("\\").rstrip() for line in text.splitlines()) if width else text
+    )
 
 
 def describe_fit(
@@ -61,6 +66,7 @@ def describe_fit(
         facts["Could be covariates"] = (
             f"{some(possible)}. Name those that are known before the label (--covariates)."
         )
+    chosen = [finding_text(findings.selection(model.selection_))] if columns.selection else []
     if isinstance(model, ConditionalEstimator):
         parts = (
             [fields(facts), _variants(model.summary_)]
@@ -72,7 +78,7 @@ def describe_fit(
                 else "",
             ]
         )
-        parts += [f"Scores\n{table_text(model.sources_)}", paragraph(model.describe())]
+        parts += [f"Scores\n{table_text(model.sources_)}", *chosen, paragraph(model.describe())]
         return "\n\n".join(filter(None, parts))
     assumed = model.specification()
     parts = [f"{assumed.kernel} kernel", *assumed.additions, f"by {METHODS[model.method].title}"]
@@ -87,7 +93,7 @@ def describe_fit(
     if len(summary := tables.without_slopes(model.summary_)):
         title = "Parameters" if assumed.additions else "Correlation"
         parts.insert(1, f"{title}\n{table_text(tables.parameters(summary))}")
-    return "\n\n".join(parts)
+    return "\n\n".join(parts + chosen)
 
 
 def _by_class(draws: "xr.DataArray") -> str:
@@ -109,64 +115,40 @@ def _variants(summary: pd.DataFrame) -> str:
     return "\n".join(lines)
 
 
-def describe_assessment(result: Assessment) -> str:
-    truth, positive = result.truth, result.costs.positive
+def describe_assessment(result: Assessment, more: Iterable[Finding] = ()) -> str:
+    """The first model in full, then all classifiers, and any `more`."""
+    truth, name = result.truth, next(iter(result.models))
     counts = np.bincount(truth.labels, minlength=len(truth.classes))
     head = {
         "Subjects": f"{truth.subjects.max() + 1}, with {len(truth.labels)} targets",
-        "Classes": some(f"{name} ({n})" for name, n in zip(truth.classes, counts, strict=True)),
-        "Positive": "" if positive is None else str(truth.classes[positive]),
+        "Classes": some(f"{label} ({n})" for label, n in zip(truth.classes, counts, strict=True)),
+        "Positive": result.positive,
         **result.facts,
     }
-    scores = _side_by_side(tables.scores(result.targets))
+    if result.scores_subjects and not truth.is_whole.all():
+        head["Scored subjects"] = f"the {len(result.subjects.labels)} that have every label"
+    usual = set(result.against[name]) - {name + ALONE, CLASS_RATES}
+    found = [
+        *findings.accuracy(result, name),
+        *findings.classifiers(result, name),
+        findings.table_2(result, [*result.models, *usual]),
+        *findings.subgroups(result, name),
+        *([findings.selection(result.selection)] if len(result.selection) else []),
+        *more,
+    ]
     sections = [
         fields(head),
-        f"Targets, when all errors cost the same (95% intervals)\n{scores}",
-        f"Decisions by the likeliest configuration (MAP) and by minimum risk\n{_decisions(result)}",
+        *map(finding_text, found),
+        *map(paragraph, result.verdict.splitlines()),
     ]
-    if result.scores_subjects:
-        sections.append(_subjects(result))
-    if result.baselines:
-        sections.append(f"Each model less each baseline\n{_differences(result.targets)}")
-        sections += map(paragraph, result.verdict.splitlines())
-    if positive is None:
-        sections.append("Name the --positive class for TPR, FPR and the scores of subjects.")
+    if not result.positive:
+        sections.append("Name the --positive class for sensitivity, calibration and the subjects.")
     return "\n\n".join(sections)
 
 
-def _differences(board: Scoreboard) -> str:
-    table = board.differences.reset_index()
-    table = table[(table["rule"] == EQUAL_COSTS) & table["score"].isin(COMPARED)]
-    return _side_by_side(
-        tables.with_intervals(table.set_index(["model", "baseline", "score"]), "{:+.3f}")
-    )
-
-
-def _side_by_side(table: pd.DataFrame) -> str:
-    """Three columns to a block."""
-    step = 2 if table.shape[1] == 4 else 3
-    return "\n".join(
-        table_text(table.iloc[:, start : start + step]) for start in range(0, table.shape[1], step)
-    )
-
-
-def _decisions(result: Assessment) -> str:
-    table = result.decisions
-    model, rule = (table.index.get_level_values(level) for level in ("model", "rule"))
-    is_baseline = model.isin(list(result.baselines))
-    repeats = (
-        (rule == EQUAL_COSTS) & (0.5 in result.costs.alphas) & (len(result.truth.classes) == 2)
-    )
-    return table_text(table[~(repeats | (is_baseline & (rule == "MAP")))])
-
-
-def _subjects(result: Assessment) -> str:
-    board = result.subjects
-    expected = some(f"{name} {p[:, 1].sum():.1f}" for name, p in board.probabilities.items())
-    title = f"Subjects: {board.labels.sum()} of {len(board.labels)} have a positive target"
-    title += "" if np.all(result.truth.is_whole) else ", among those with every label"
-    scores = _side_by_side(tables.scores(board))
-    return f"{title}\n{paragraph(f'Expected by the models: {expected}')}\n{scores}"
+def finding_text(finding: Finding) -> str:
+    """A wide table is cut into blocks of columns."""
+    return f"{paragraph(finding.caption)}\n{table_text(finding.table, width=WIDE)}"
 
 
 def describe_variations(title: str, table: pd.DataFrame, note: str) -> str:
@@ -189,7 +171,7 @@ def describe_comparison(table: pd.DataFrame) -> str:
         said += " Without a closed form there is no elpd_exact, so errors and gaps are of PSIS."
     if table["high_k"].any():
         said += " PSIS is unreliable for as many subjects as high_k counts."
-    said += " These score the features given the labels; `cotarget cv` scores the classification."
+    said += " These score the features given the labels; cotarget cv scores the classification."
     return "\n\n".join([*sections, paragraph(said)])
 
 

@@ -14,7 +14,7 @@ LAYERS = ["data", "models", "inference", "extensions", "estimators", "evaluation
 # An import inside a function must spare one of these. Commands also spare pandas, for their help.
 SLOW = {
     *("pymc", "pytensor", "nutpie", "numba", "xarray", "arviz_stats", "h5py"),
-    *("sklearn", "scipy.stats", "joblib", "threadpoolctl", "tqdm"),
+    *("sklearn", "scipy.stats", "scipy.interpolate", "joblib", "threadpoolctl", "tqdm"),
     *("openpyxl", "python_calamine", "pyarrow.parquet", "charset_normalizer"),
 }
 

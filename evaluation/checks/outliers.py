@@ -74,7 +74,7 @@ def marked(table: pd.DataFrame, level: float) -> pd.DataFrame:
 
 
 def check_targets(cohort: Cohort, targets: pd.DataFrame) -> Finding:
-    advice = "Look at their rows in `targets` (--targets) for wrong units or labels."
+    advice = "Look at their rows in the table of targets (--targets) for wrong units or labels."
     if skewed := _skewed(cohort):
         advice += f" Logarithms would make {listing(skewed)} less skewed (log=, --log)."
     advice += " If they are right, give the model heavy tails (tails='heavy', --tails heavy)."
@@ -88,7 +88,8 @@ def check_targets(cohort: Cohort, targets: pd.DataFrame) -> Finding:
 
 def check_subjects(subjects: pd.DataFrame) -> Finding:
     advice = (
-        "Look them up in `subjects` (--subjects) for another scanner, protocol or unit, and fit "
+        "Look them up in the table of subjects (--subjects) for another scanner, protocol or "
+        "unit, and fit "
         "without them to see what changes. If most are listed, subjects differ in more than the "
         "kernel allows: add a subject effect (effects='subject', --effects subject)."
     )

@@ -11,7 +11,7 @@ import xarray as xr
 from ...data.errors import InputError, listing
 from ...estimators.classifiers import as_seed
 from ...models.liver import DESIGNS, LARGEST_SEPARATION
-from . import calibration, coverage, paper, power
+from . import accuracy, calibration, coverage, paper, power
 from .replicates import Study
 
 STUDIES = {
@@ -66,6 +66,12 @@ STUDIES = {
         {"estimator": ("nuts", "quadrature", "empirical"), "subjects": (16, 60, 250)},
         rows="targets",
     ),
+    "scores": Study(
+        "How often 95% intervals of scores hold the truth, on simulated correlated targets",
+        accuracy.score_coverage,
+        {"subjects": (60, 300), "sites": (1, 2)},
+        rows="validation",
+    ),
 }
 
 
@@ -76,6 +82,7 @@ def _one_of(*names: str) -> tuple[Callable[[Any], bool], str]:
 # Checked before any work: a replicate's own refusal would come after the other scenarios had run.
 ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "subjects": (lambda count: count >= 3, "3 or more"),
+    "sites": (lambda count: 1 <= count <= 5, "from 1 to 5"),
     "delta": (lambda delta: abs(delta) <= LARGEST_SEPARATION, f"within {LARGEST_SEPARATION} of 0"),
     "rho": (lambda rho: 0 <= rho < 1, "from 0 up to, but below, 1"),
     "correlation": (lambda value: 0 < value < 1, "strictly between 0 and 1"),
@@ -104,7 +111,7 @@ def study(
     Parameters
     ----------
     name
-        table3, figure3, misspecification, checks, sbc, calibration or intervals.
+        table3, figure3, misspecification, checks, sbc, calibration, intervals or scores.
     replicates
         Of each scenario; by default 200, and 500 for the checks.
     seed, n_jobs

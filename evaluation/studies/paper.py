@@ -14,7 +14,6 @@ from ...models.kernels import Compound, Exponential, Independent, Kernel
 from ...models.liver import FEATURES, MEAN_DISTANCE, draw_counts, liver_cohort
 from ..baselines import lda, qda
 from ..held_out import predict_held_out
-from ..scores import Resamples, decision_scores
 
 POSITIVE = "tumor"
 ALPHAS = (0.2, 0.5, 0.8)
@@ -77,9 +76,9 @@ def _rates(cohort: Cohort, decisions: dict[str, Array]) -> pd.DataFrame:
     """The rates of these decisions, and of the paper's three peers."""
     peers = {"BDA": _minimum_risk(cohort, Independent())}
     peers |= {"LDA": lda(cohort).argmax(1), "QDA": qda(cohort).argmax(1)}
-    positive, once = list(cohort.classes).index(POSITIVE), Resamples.original(len(cohort.labels))
-    scores = {
-        method: decision_scores(cohort.labels, decided, positive, once)
-        for method, decided in (decisions | peers).items()
-    }
-    return pd.DataFrame(scores).T.map(np.ndarray.item)
+    truth = cohort.classes[cohort.labels] == POSITIVE
+    called = pd.DataFrame(decisions | peers) == list(cohort.classes).index(POSITIVE)
+    errors = called.ne(truth, axis=0)
+    return pd.DataFrame(
+        {"tpr": called[truth].mean(), "fpr": called[~truth].mean(), "error_rate": errors.mean()}
+    )

@@ -95,6 +95,20 @@ def fit_copula(
     columns, rows = inputs.own[np.argsort(inputs.rows)], inputs.rows
     x = profile(columns, p, unit := score_unit(columns, p))
     rows = rows[(folds[rows] >= 0) & (cohort.labels[rows] >= 0)]
+    ties, family = fit_ties(cohort, rows, p, x, kernel, design, seed)
+    return CopulaFit(Copula(transform, scores, unit, ties), folds, is_sampled, p, table, family, x)
+
+
+def fit_ties(
+    cohort: PartialCohort,
+    rows: Array,
+    p: Array,
+    x: Array,
+    kernel: Kernel,
+    design: Design | None,
+    seed: int,
+) -> tuple[Ties, Family]:
+    """To some labelled `rows`, given probabilities that did not see them, and their profiles."""
     kernel = Independent() if design and design.is_unmixed else kernel
     pairs = Pairs.of(cohort, rows, x, kernel, seed)
     if kernel.correlates and not len(pairs.weights) and cohort.n_subjects < len(cohort.labels):
@@ -109,8 +123,7 @@ def fit_copula(
     best = int(np.argmax([log_posterior for _, log_posterior in found]))
     # Those who were not verified are most often at lower risk, so the labels alone would not do.
     counts = np.where(cohort.labels[:, None] < 0, p, np.eye(cohort.n_classes)[cohort.labels]).sum(0)
-    ties = Ties(links[best], found[best][0], counts / len(p))
-    return CopulaFit(Copula(transform, scores, unit, ties), folds, is_sampled, p, table, family, x)
+    return Ties(links[best], found[best][0], counts / len(p)), family
 
 
 def _inputs(cohort: PartialCohort) -> tuple[Transform, Inputs]:

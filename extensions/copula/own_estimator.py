@@ -62,15 +62,15 @@ class OwnEstimator:
         return found
 
     def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
-        """scikit-learn sorts the classes, as a cohort does."""
         model = self.estimator
+        order = pd.Index(model.classes_).get_indexer(self.classes)  # scikit-learn sorts them
         with self._blamed(table := self._table(inputs)):
             if hasattr(model, "predict_proba"):
-                return np.asarray(np.log(model.predict_proba(table) / rates + FLOOR))
+                return np.asarray(np.log(model.predict_proba(table)[:, order] / rates + FLOOR))
             if not hasattr(model, "decision_function"):
-                return np.asarray(1.0 * (model.predict(table)[:, None] == model.classes_))
+                return np.asarray(1.0 * (model.predict(table)[:, None] == model.classes_[order]))
             margins = model.decision_function(table)
-        return np.asarray(margins if margins.ndim == 2 else np.outer(margins, [-1, 1]))
+        return np.asarray(margins if margins.ndim == 2 else np.outer(margins, [-1, 1]))[:, order]
 
     def _table(self, inputs: Inputs) -> pd.DataFrame:
         """A category's first level has no column, or the columns would be collinear."""

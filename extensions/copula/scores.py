@@ -149,13 +149,17 @@ class Pool(NamedTuple):
 
     @staticmethod
     def fit(
-        ratios: Array, labels: Array, rates: Array, intercept_precision: float = INTERCEPT_PRECISION
+        ratios: Array,
+        labels: Array,
+        rates: Array,
+        intercept_precision: float = INTERCEPT_PRECISION,
+        weight_precision: float = WEIGHT_PRECISION,
     ) -> "Pool":
         """To the log `ratios` (sources, targets, classes) of targets that they did not see."""
         count, truth = len(ratios), np.eye(len(rates))[labels]
         flat = ratios.reshape(count, -1)
         centre = np.r_[np.full(count, 1 / count), np.log(rates)]
-        precision = np.r_[[WEIGHT_PRECISION * count] * count, [intercept_precision] * len(rates)]
+        precision = np.r_[[weight_precision * count] * count, [intercept_precision] * len(rates)]
 
         def objective(point: Array) -> tuple[float, Array]:
             logs = (point[:count] @ flat).reshape(truth.shape) + point[count:]

@@ -12,7 +12,15 @@ import numpy as np
 
 from ...data.arrays import Array, Batch
 from ...inference._subsets import all_configurations
-from ...inference.configurations import Component, Configurations, Job, Query, plan, reweighted
+from ...inference.configurations import (
+    Component,
+    Configurations,
+    Job,
+    Query,
+    one_by_one,
+    plan,
+    reweighted,
+)
 from .stack import abridged, mixture_of
 
 FEWEST_DRAWS = 4096
@@ -52,7 +60,9 @@ class Apart:
         n, k = batch.rows.shape[1], len(query.prior.classes)
         (rows, places), for_parts = _sorted(query, batch), _for_parts(query)
         rest = self.component.configurations(for_parts, Batch(batch.groups, rows[:, :-count]))
-        alone, errors, evidence = self._one_by_one(for_parts, batch.groups, rows[:, -count:])
+        alone, errors, evidence = one_by_one(
+            Job(self.component, for_parts, Batch(batch.groups, rows[:, -count:]))
+        )
         marginals, error = np.hstack([rest.marginals, alone]), np.hstack([rest.error, errors])
         found = replace(
             rest,
@@ -72,19 +82,6 @@ class Apart:
         if query.prior.function is None:
             return found
         return reweighted(query, found, query.prior.of_function(found.labels))
-
-    def _one_by_one(self, query: Query, subjects: Array, rows: Array) -> tuple[Array, Array, Array]:
-        """Each target's probabilities, error and log evidence, as a subject of its own."""
-        marginals = np.empty((*rows.shape, len(query.prior.classes)))
-        error, evidence = np.empty((2, *rows.shape))
-        gaps = np.asarray(query.targets.missing[rows].any(-1))
-        for which in (gaps, ~gaps):
-            if which.any():
-                singles = Batch(subjects[which.nonzero()[0]], rows[which, None])
-                found = self.component.configurations(query, singles)
-                marginals[which], error[which] = found.marginals[:, 0], found.error[:, 0]
-                evidence[which] = found.log_evidence
-        return marginals, error, evidence
 
 
 def _count_apart(query: Query, batch: Batch) -> int:

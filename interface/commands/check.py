@@ -33,7 +33,7 @@ def check(table: Path, kernel: str, level: float, resamples: int, **given: Any) 
     outputs = [given["out"], given["subjects"], given["targets"]]
     options.check_outputs(outputs, [table])
     model = JointClassifier(
-        **{name: given[name] for name in options.COLUMNS}, kernel=as_kernel(kernel)
+        **{name: given[name] for name in (*options.COLUMNS, "ordered")}, kernel=as_kernel(kernel)
     )
     rows = options.read_labelled(table, given)
     with options.naming(table):

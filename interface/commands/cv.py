@@ -15,13 +15,10 @@ if TYPE_CHECKING:
 
     from cotarget.estimators.classifiers import JointClassifier
 
-COUNT = click.IntRange(1)
-
-
-def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str | None:
-    if not (text.isdecimal() or text in ("auto", "loo")):
-        raise click.BadParameter(f"{text!r} is not a number of folds, 'loo' or 'auto'.")
-    return int(text) if text.isdecimal() else None if text == "loo" else text
+NOT_FOR_VARIATIONS = (
+    *("out", "calibration", "tables", "baselines", "against", "versus", "subgroups"),
+    *("wanted_sensitivity", "importance", "learning_curve"),
+)
 
 
 @click.command()
@@ -36,21 +33,13 @@ def _read_folds(_: click.Context, __: click.Parameter, text: str) -> int | str |
     help=f"Of auto, quadrature, nuts, empirical. {scoring_options.AUTO_HELP}  [default: auto]",
 )
 @click.option("--paper", is_flag=True, help="Table 2: its kernels, full and empirical Bayes, glm.")
-@click.option(
-    "--folds",
-    default="auto",
-    metavar="N|loo|auto",
-    callback=_read_folds,
-    help="loo leaves out one subject or group at a time. So does auto, but it takes 5 folds under "
-    "NUTS or the stack, and 10 in place of more than 50 refits.  [default: auto]",
-)
+@scoring_options.refitting
 @scoring_options.scoring
-@options.names("--baselines", "Of BDA, LDA, QDA, logistic, glm; or none.  [default: all but glm]")
-@click.option("--screen", type=COUNT, metavar="N", help="Keep the N best features of each fold.")
-@click.option("--pca", type=COUNT, metavar="N", help="Keep N principal components in each fold.")
+@options.names(
+    "--baselines", "Of alone, BDA, LDA, QDA, logistic, glm, rates; or none.  [default: all but glm]"
+)
 @click.option("--subsets", is_flag=True, help="Instead, score subsets of the features.")
 @click.option("--sensitivity", is_flag=True, help="Instead, try other priors on rho or the scale.")
-@click.option("--jobs", default=1, type=COUNT, metavar="N", help="Processes for refitted folds.")
 @options.richer
 @options.sampling
 @options.reading
@@ -62,25 +51,22 @@ def cv(table: Path, **given: Any) -> None:
     compound, scores that model instead; with --auto, beside the stack.
     """
     from cotarget.evaluation.cross_validation import cross_validate
-    from cotarget.text import describe_assessment
 
-    options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [table])
+    scoring_options.check_outputs(given, [table])
     kernels, methods, baselines = _lineup(given)
-    is_stack, is_stated = options.lineup(given)
-    model = options.classifier(given, str(kernels[0]), "nuts", with_covariates=is_stated)
+    is_stated = options.lineup(given)[1]
+    models = scoring_options.read_models(given, kernels)
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
-        shared = {name: given[name] for name in ("positive", "screen", "pca", "reveal", "seed")}
-        shared |= {"cv": given["folds"], "alpha": given["alpha"] or None, "n_jobs": given["jobs"]}
-        shared["groups"] = scoring_options.read_groups(rows, given, given["subject"])
+        shared = scoring_options.read_questions(rows, given, given["subject"])
+        shared |= {"cv": given["folds"], "reveal": given["reveal"], "n_jobs": given["jobs"]}
         if given["subsets"] or given["sensitivity"]:
-            _vary(model, rows, given, shared | {"methods": methods[0]})
+            _vary(next(iter(models.values())), rows, given, shared | {"methods": methods[0]})
             return
-        models = {**options.stack_or_copula(given), "": model} if is_stack else {"": model}
-        shared |= {"kernels": kernels, "methods": methods, "skip_failures": not is_stated}
-        result = cross_validate(models, rows, given["label"], baselines=baselines, **shared)
-    scoring_options.write_results(result, table, rows, given)
-    click.echo(describe_assessment(result))
+        shared |= {"methods": methods, "skip_failures": not is_stated, "baselines": baselines}
+        shared["wanted_sensitivity"] = given["wanted_sensitivity"]
+        result = cross_validate(models, rows, given["label"], **shared)
+    scoring_options.tell_results(result, table, rows, given)
 
 
 def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
@@ -92,12 +78,12 @@ def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
     methods = given["method"] or (["auto", "empirical"] if paper else ["auto"])
     names = given["baselines"] or (["BDA", "LDA", "QDA", "glm"] if paper else BASELINES)
     if given["subsets"] or given["sensitivity"]:
-        extra = [name for name in ("out", "calibration", "baselines") if given[name]]
+        extra = [name for name in NOT_FOR_VARIATIONS if given[name]]
         extra += options.typed_for_the_stack(given)
         if len(kernels) * len(methods) > 1 or extra or given["subsets"] == given["sensitivity"]:
             raise InputError(
                 "--subsets and --sensitivity go one at a time, with one kernel and one method and "
-                "no baselines. --scores writes their table."
+                "no baselines or further results. --scores writes their table."
             )
     return kernels, methods, [name for name in names if name != "none"]
 

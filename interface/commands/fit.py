@@ -12,6 +12,7 @@ from .. import options
 @click.argument("table", type=options.FILE)
 @click.option("--out", required=True, type=options.FILE, metavar="MODEL.nc", help="The model.")
 @options.columns
+@options.reducing
 @options.stacking
 @click.option(
     "--kernel", default="compound", help=f"{options.KERNEL_HELP} Of a stated model: compound."
@@ -33,12 +34,9 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
     compound, states that model instead. A target that was not verified has a blank label.
     """
     from cotarget.data.errors import InputError
-    from cotarget.data.files.writing import check_destination
     from cotarget.text import describe_fit
 
-    check_destination(out, inputs=[table], table=False)
-    if out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
-        raise InputError(f"{out} is the name of a table, and --out is the model. End it in .nc.")
+    options.check_model_name(out, [table])
     is_stack, is_stated = options.lineup(given)
     if is_stack and is_stated:
         raise InputError(

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 @click.option("--out", type=options.FILE, help="[default: CSV on standard output]")
 @options.positive
 @click.option("--alpha", type=float, help="The cost of a miss; a false alarm costs 1 - alpha.")
-@click.option("--loss", type=options.FILE, help="A table of costs: column `truth`, then decisions.")
+@click.option(
+    "--loss", type=options.FILE, help="A table of costs: the column truth, then decisions."
+)
 @click.option("--loss-function", metavar="NAME", help="The plugin's loss(truth, decision).")
 @click.option("--miss-all", default=0.0, help="An extra cost for finding no positive target.")
 @click.option("--map", "use_map", is_flag=True, help="Decide on the most probable configuration.")
@@ -30,12 +32,18 @@ if TYPE_CHECKING:
 )
 @click.option("--prior-function", metavar="NAME", help="The plugin's weight(configuration).")
 @click.option("--known", metavar="COLUMN", help="Labels that are known; blank elsewhere.")
+@options.earlier_only
 @click.option("--verify", is_flag=True, help="Add the drop in risk from learning each label.")
 @click.option("--intervals", is_flag=True, help="Add an interval of each target's probability.")
 @click.option("--interval-level", default=0.9, show_default=True, help="Of those intervals.")
-@click.option("--training", type=options.FILE, help="The table of `fit`, for a stack's intervals.")
+@click.option("--training", type=options.FILE, help="The training table, for a stack's intervals.")
 @click.option("--label", default="label", metavar="COLUMN", help="Its labels.  [default: label]")
 @click.option("--subjects", type=options.FILE, help="Write a summary of each subject here.")
+@click.option("--explain", type=options.FILE, help="Write the parts of each log odds here.")
+@click.option("--pages", type=options.FILE, metavar="FOLDER", help="Write a page for each subject.")
+@click.option(
+    "--names", metavar="COLUMN", help="What those pages call each target.  [default: its row]"
+)
 @click.option("--configurations", type=options.FILE, help="Write the likeliest ones here.")
 @click.option("--top", default=10, show_default=True, help="How many of them for each subject.")
 @click.option("--level", type=float, help="Instead, the fewest that hold this probability.")
@@ -48,6 +56,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     Writes the rows of TABLE in their order, with p_<class> columns and a decision.
     """
     from cotarget import answers
+    from cotarget.data.columns import positive_classes
     from cotarget.data.files.reading import read_rows
     from cotarget.data.files.writing import write_table
     from cotarget.data.rows import refuse_totals
@@ -56,9 +65,15 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
 
     if given["configurations"] is None and (given["top"], given["level"]) != (10, None):
         raise InputError("--top and --level need --configurations, the file to write them to.")
-    if not given["intervals"] and (given["training"], given["interval_level"]) != (None, 0.9):
-        raise InputError("--training and --interval-level are for --intervals.")
-    outputs = [given["subjects"], given["configurations"], out]
+    if not (given["intervals"] or given["pages"]) and (
+        given["training"],
+        given["interval_level"],
+    ) != (None, 0.9):
+        raise InputError("--training and --interval-level are for --intervals and --pages.")
+    if given["names"] and not given["pages"]:
+        raise InputError("--names is for --pages.")
+    options.check_folder(given["pages"])
+    outputs = [given["subjects"], given["configurations"], given["explain"], out]
     options.check_outputs(outputs, [model, table, given["loss"], given["training"]])
     fitted = load(model)
     if given["training"]:
@@ -69,35 +84,57 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     costs = {name: given[name] for name in ("alpha", "positive", "miss_all")}
     costs["loss"] = _either(given, "loss", _read_loss)
     Loss.read(trained.classes, **costs)  # so that a wrong option is refused before any work
+    for option in (name for name in ("explain", "pages") if given[name]):
+        positive_classes(trained.classes, given["positive"], f"--{option}")
     prior = _either(given, "prior", _parse_prior)
 
     columns = trained.encoding
     rows = read_rows(
         table,
-        text=[columns.subject, "label", *filter(None, [given["known"]])],
+        text=[columns.subject, "label", *filter(None, [given["known"], given["names"]])],
         required=columns.names,
         decimal=given["decimal"],
         sheet=given["sheet"],
     )
     with options.naming(table):
         refuse_totals(rows, columns.subject)
-        joint = trained.predict(rows, prior, given["known"], given["positive"], given["effort"])
+        asked = {name: given[name] for name in ("known", "positive", "effort", "earlier_only")}
+        joint = trained.predict(rows, prior, **asked)
     _tell_blank_priors(rows[joint.is_target], prior)
     decision = joint.most_probable() if given["use_map"] else joint.decide(**costs)
     drops = joint.value_of_verifying(**costs) if given["verify"] else None
     ends = None
     if given["intervals"]:
         ends = answers.interval_ends(joint, given["interval_level"], given["positive"])
+    pages = {}
+    if given["pages"]:
+        from cotarget.reporting.subject_page import subject_pages
+
+        shown = {"names": given["names"], "level": given["interval_level"], "decision": decision}
+        pages = subject_pages(
+            joint, rows, **shown, **costs, source=f"{model.name}, on {table.name}"
+        )
     tables = [
         given["subjects"] and answers.by_subject(joint, decision, costs, drops),
         given["configurations"] and answers.ranked(joint, given["top"], given["level"]),
+        given["explain"] and answers.explained(joint, joint.explain(None, given["positive"])),
         answers.by_target(
-            options.as_typed(table, rows, given, columns.features), joint, decision, drops, ends
+            options.as_typed(table, rows, given, columns.inputs),
+            joint,
+            decision,
+            given["positive"],
+            drops,
+            ends,
         ),
     ]
     for result, path in zip(tables, outputs, strict=True):
         if result is not None:
             write_table(result, path)
+    if folder := given["pages"]:
+        folder.mkdir(exist_ok=True)
+        for page in pages.values():
+            page.save(folder / page.file_name)
+        click.echo(f"Wrote {len(pages)} pages to {folder}.", err=True)
 
 
 def _tell_blank_priors(rows: "pd.DataFrame", prior: Any) -> None:

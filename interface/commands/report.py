@@ -8,9 +8,6 @@ import click
 
 from .. import options, scoring_options
 from ..reporting.command_line import COMMAND, Repeatable
-from .cv import cv
-
-AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 
 
 @click.command(cls=Repeatable)
@@ -21,31 +18,28 @@ AS_IN_CV = ("folds", "alpha", "group", "group_pattern", "screen", "pca", "jobs")
 @options.stacking
 @scoring_options.kernels("compound")
 @scoring_options.one_method
-@options.positive
+@scoring_options.refitting
+@scoring_options.questions
 @options.richer
 @options.sampling
 @options.reading
 @options.plugin
 @click.pass_context
 def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> None:
-    """Say whether joint classification helps on a labelled TABLE, in one page that works offline.
+    """Cross-validate on a labelled TABLE, and write the study as one page that works offline.
 
-    The answer, which is also printed, is about the stack, with the paper's model beside it. If a
+    Its summary, which is also printed, is about the stack, with the paper's model beside it. If a
     model is stated without --auto, it is about the first --kernel that is not independent.
     """
     from cotarget.data.files.writing import check_destination
-    from cotarget.reporting import page
+    from cotarget.reporting import page, pages
     from cotarget.text import paragraph
 
-    check_destination(out, inputs=[table], table=False)
-    page.page_path(out)
-    kernels = map(str, scoring_options.read_kernels(given["kernel"] or ["compound"]))
-    is_stack, is_stated = options.lineup(given)
-    models: dict[str, Any] = {**options.stack_or_copula(given)} if is_stack else {}
-    stated = (
-        options.classifier(given, kernel, "nuts", with_covariates=is_stated) for kernel in kernels
+    check_destination(out, inputs=[table, *given["versus"]], table=False)
+    pages.page_path(out)
+    models = scoring_options.read_models(
+        given, scoring_options.read_kernels(given["kernel"] or ["compound"])
     )
-    models |= {str(model.specification()): model for model in stated}
     rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
     with options.naming(table):
         made = page.report(
@@ -53,21 +47,17 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
             rows,
             given["label"],
             given["folds"],
-            groups=scoring_options.read_groups(rows, given, given["subject"]),
-            alpha=given["alpha"] or None,
             method=None if given["method"] == "auto" else given["method"],
             n_jobs=given["jobs"],
-            title=given["title"] or f"Joint classification of {table.name}",
+            title=given["title"] or f"A diagnostic model for {table.name}",
             command=context.meta[COMMAND],
             source=_source(table.expanduser()),
-            **{name: given[name] for name in ("positive", "screen", "pca", "seed")},
+            **{name: given[name] for name in ("wanted_sensitivity", "learning_curve")},
+            **scoring_options.read_questions(rows, given, given["subject"]),
         )
     made.save(out)
     click.echo("\n\n".join(map(paragraph, made.answer.splitlines())))
     click.echo(f"Wrote {out}.", err=True)
-
-
-report.params += [option for option in cv.params if option.name in AS_IN_CV]
 
 
 def _source(table: Path) -> dict[str, str]:

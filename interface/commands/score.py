@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from cotarget.data.errors import held_warnings
+
 from .. import options, scoring_options
 
 
@@ -14,29 +16,41 @@ from .. import options, scoring_options
 @click.option("--label", default="label", metavar="COLUMN", help="[default: label]")
 @options.names("--classes", "The classes to keep; rows of others are left out.")
 @scoring_options.scoring
+@click.option(
+    "--report", type=options.FILE, metavar="FILE.html", help="Write the results as a page."
+)
 @click.option("--seed", default=0, type=click.IntRange(0), help="Of the intervals.  [default: 0]")
 @options.reading
 @options.plugin
 def score(model: Path, table: Path, **given: Any) -> None:
     """Score a saved MODEL on a labelled TABLE of subjects that it was not fitted to."""
+    from cotarget.data.files.writing import check_destination
     from cotarget.estimators.loading import load
-    from cotarget.evaluation.external import score_model
-    from cotarget.text import describe_assessment
+    from cotarget.evaluation.candidates import name_of
+    from cotarget.evaluation.external import feature_shift, score_model
+    from cotarget.reporting.pages import page_path
 
-    options.check_outputs([given[name] for name in scoring_options.OUTPUTS], [model, table])
+    scoring_options.check_outputs(given, [model, table])
+    if page := given["report"]:
+        check_destination(page_path(page), inputs=[model, table], table=False)
     fitted = load(model)
+    models = scoring_options.with_versus(
+        {model.stem if given["versus"] else name_of(fitted): fitted}, given
+    )
     subject = fitted.trained_.encoding.subject
     rows = options.read_labelled(
         table, given | {"subject": subject}, *filter(None, [given["group"]])
     )
     with options.naming(table):
-        result = score_model(
-            fitted,
-            rows,
-            given["label"],
-            groups=scoring_options.read_groups(rows, given, subject),
-            alpha=given["alpha"] or None,
-            **{name: given[name] for name in ("positive", "classes", "reveal", "seed")},
-        )
-    scoring_options.write_results(result, table, rows, given)
-    click.echo(describe_assessment(result))
+        shared = scoring_options.read_questions(rows, given, subject)
+        shared |= {name: given[name] for name in ("classes", "reveal")}
+        result = score_model(models, rows, given["label"], **shared)
+        with held_warnings():  # scoring has told of the same
+            scored = rows.loc[result.truth.index]
+            shifts = None if fitted.trained_.moments is None else feature_shift(fitted, scored)
+    if page:
+        from cotarget.reporting.page import Report
+
+        Report.of(result, f"{model.name} on {table.name}", shifts).save(page)
+        click.echo(f"Wrote {page}.", err=True)
+    scoring_options.tell_results(result, table, rows, given, shifts)

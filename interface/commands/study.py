@@ -47,6 +47,7 @@ def study(
     sbc               simulation-based calibration of the two PyMC models
     calibration       calibration of the configuration probabilities
     intervals         how often the intervals of probabilities hold the truth
+    scores            the same for those of the AUC, sensitivity and calibration slope
     """
     from cotarget.data.files.writing import check_destination, replacing, write_table
     from cotarget.evaluation.studies.catalogue import named

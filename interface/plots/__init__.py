@@ -5,17 +5,21 @@ an empty Figure or SubFigure to lay them out in; by default it is a new pyplot f
 """
 
 from .fits import correlation, posterior
-from .ranking import comparison, differences
-from .scores import reliability, roc
+from .ranking import comparison, differences, importance, learning_curve
+from .scores import calibration, decision_curve, reliability, roc
 from .studies import study
 from .subjects import subject
 from .tables import features, pairs
 
 __all__ = [
+    "calibration",
     "comparison",
     "correlation",
+    "decision_curve",
     "differences",
     "features",
+    "importance",
+    "learning_curve",
     "pairs",
     "posterior",
     "reliability",

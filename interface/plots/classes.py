@@ -30,7 +30,7 @@ class Panel(NamedTuple):
 
 
 def class_panels(model: JointClassifier, var_name: str, features: Names, ax: Where | None) -> Array:
-    panels, classes = _panels(model, var_name, features), model.classes_
+    panels, classes = _panels(model, var_name, features), model.trained_.classes
     count = max(len(panel.rows) for panel in panels) * len(classes)
     if count > MOST_ROWS:
         raise InputError(

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from cotarget.data.errors import InputError, listing
 from cotarget.estimators.classifiers import JointClassifier
-from cotarget.evaluation.assessment import SCORE_NAMES, Assessment
+from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.comparison import compare
-from cotarget.evaluation.scores import EQUAL_COSTS, HIGHER_IS_BETTER
+from cotarget.evaluation.scoreboard import EQUAL_COSTS, HIGHER_IS_BETTER
+from cotarget.evaluation.verdict import SCORE_NAMES
 
 from .canvas import Canvas, Where
 from .scores import scoreboard
@@ -59,10 +60,37 @@ def differences(
         raise InputError(f"The score is one of {listing(SCORE_NAMES)}, not {score!r}.")
     if not board.baselines or name in board.baselines:
         raise InputError("Differences need a model and baselines, as cross_validate gives.")
-    rows = board.differences.xs((name, EQUAL_COSTS, score), level=("model", "rule", "score"))
+    rows = result.fair(board.differences).xs(
+        (name, EQUAL_COSTS, score), level=("model", "rule", "score")
+    )
     side = "right" if score in HIGHER_IS_BETTER else "left"
     label = f"{SCORE_NAMES[score]} of {plain(name)} less the baseline's\n({side} of 0, it wins)"
     return _intervals(ax, pd.DataFrame(rows), label)
+
+
+def importance(
+    result: Assessment, model: str | None = None, *, most: int = 12, ax: Where | None = None
+) -> Axes:
+    """How much the `most` important columns lower the held-out log loss, with 95% intervals."""
+    scoreboard(result, model, "targets")
+    return _intervals(ax, result.importance(model).head(most), "fall in the held-out log loss")
+
+
+def learning_curve(
+    result: Assessment, model: str | None = None, *, ax: Where | None = None
+) -> Axes:
+    """The held-out log loss by the number of training subjects.
+
+    A bar is the 95% interval of the difference from the last point.
+    """
+    scoreboard(result, model, "targets")
+    curve, axes = result.learning_curve(model), Canvas.of(ax, 1, (5.0, 3.5)).ax
+    last = curve["log_loss"].iloc[-1]
+    axes.axhline(last, color=PALE, linewidth=1, zorder=0)
+    axes.vlines(curve.index, last + curve["lower"], last + curve["upper"], GREY, linewidth=1.5)
+    axes.plot(curve.index, curve["log_loss"], "o-", color=COLOURS[0])
+    axes.set(xlabel="training subjects", ylabel="held-out log loss", xticks=curve.index)
+    return axes
 
 
 def _intervals(where: Where | None, rows: pd.DataFrame, label: str) -> Axes:

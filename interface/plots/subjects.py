@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from cotarget.data.arrays import Array
-from cotarget.data.columns import Names, PerRow, class_number
+from cotarget.data.columns import Names, PerRow, either, positive_classes
 from cotarget.data.errors import InputError
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.prediction import JointPrediction
@@ -53,8 +53,8 @@ def subject(
         y = prediction.labels.iloc[fold] if y is None and is_scored else y
         if independent is None and is_scored and "BDA" in prediction.baselines:
             independent = prediction.probabilities_of("BDA").iloc[fold]
-        if positive is None and prediction.costs.positive is not None:
-            positive = case.classes[prediction.costs.positive]
+        if positive is None and prediction.costs.is_positive is not None:
+            positive = case.classes[prediction.costs.is_positive]
     elif isinstance(prediction, JointPrediction):
         case = Case.among([prediction], subject)
     else:
@@ -69,9 +69,11 @@ def subject(
     configurations, weights = case.configurations(top)
     places, n = case.coordinates(X, coords), len(case.probabilities)
 
-    c = decided["joint"] if positive is None else class_number(case.classes, positive)
-    of = "the joint decision" if positive is None else plain(case.classes[c], 18)
-    shown = {name: each[np.arange(n), c] for name, each in beliefs.items()}
+    counted, of = np.eye(len(case.classes), dtype=bool)[decided["joint"]], "the joint decision"
+    if positive is not None:
+        counted = positive_classes(case.classes, positive)
+        of = plain(either(case.classes[counted]), 18)
+    shown = {name: (each * counted).sum(1) for name, each in beliefs.items()}
     order = np.arange(n) if n <= MOST_NUMBERED else np.argsort(shown["joint"], kind="stable")
 
     canvas = _canvas(ax, has_map=len(places.columns) > 0)

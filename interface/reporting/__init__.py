@@ -1,1 +1,1 @@
-"""One page that says whether joint classification helps on a table, and shows the evidence."""
+"""Pages that work offline: the report of a diagnostic study, and a sheet for each subject."""

@@ -1,160 +1,196 @@
-"""The report's opening: does joint classification help, by how much, and how sure is that."""
+"""The report's first screen: how good the model is, for whom, and against what."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
 
-from cotarget import plots, tables
-from cotarget.evaluation.assessment import SCORE_NAMES
-from cotarget.evaluation.scores import EQUAL_COSTS, Scoreboard
+from cotarget.evaluation.assessment import ALONE, CLASS_RATES, IGNORING, Assessment
+from cotarget.evaluation.scoreboard import EQUAL_COSTS, Scoreboard
+from cotarget.evaluation.verdict import SCORE_NAMES
+from cotarget.findings import rule_in_words, scored_levels, title
+from cotarget.tables import some
 
-from .blocks import Block, Table, Text, picture
-from .inputs import INDEPENDENT, ReportInputs
+from .blocks import Text
 
-# The answer rests on two scores that are fixed beforehand: of decisions, and of probabilities.
+# The answers rest on two scores that are fixed beforehand: of decisions, and of probabilities.
 JUDGED = ["error_rate", "log_loss"]
 FEW_UNITS = 20
 
 
-def answer(inputs: ReportInputs) -> Iterator[Block]:
-    yield from summary(inputs)
-    result, name = inputs.assessment, inputs.headline
-    yield _scores(
-        "Held-out targets, when all errors cost the same (95% intervals).", result.targets
-    )
-    yield from (Text(line) for line in result.verdict.splitlines())
-    for score in JUDGED if result.baselines else []:
-        caption = f"Differences in {SCORE_NAMES[score]}; a filled marker's interval leaves out 0."
-        draw = partial(plots.differences, result, score, name)
-        yield picture(caption, draw, 1.1 + 0.4 * len(result.baselines))
+def summary(result: Assessment, name: str) -> Iterator[Text]:
+    best = _best_baseline(result, name)
+    if best is not None:
+        yield _against_the_best(result, name, best)
+    yield Text(_how_good(result, name), heading="How good is it?")
+    yield Text(_for_whom(result), heading="For whom?")
+    if best is not None:
+        yield Text(_against_what(result, name, best), heading="Against what?")
+    yield _jointly(result, name)
 
 
-def summary(inputs: ReportInputs) -> list[Text]:
-    """The verdict in one line, then its numbers and what they rest on."""
-    result, name = inputs.assessment, inputs.headline
-    units = int(result.truth.units.max()) + 1
-    unit = "subjects" if inputs.options["groups"] is None else "groups"
-    basis = (
-        f"Every figure is from subjects that were held out: {result.description}. The intervals "
-        f"resample {unit} and keep the fits as they are, so they omit the variation of training."
-    )
-    if units < FEW_UNITS:
-        basis += f" With only {units} {unit} they are rough, and tend to be too narrow."
-    if len(result.models) > 1:
-        basis += f" The answer is about {name}, the first joint model named, whatever its rank."
-    alone = INDEPENDENT if inputs.cohort.n_features else "logistic"  # BDA needs features
-    if alone not in result.baselines:
-        said = "Unknown: independent classification could not be fitted to set against."
-        return [Text(said, "unclear"), Text(basis)]
-    if inputs.cohort.n_subjects == len(inputs.cohort.index):
-        said = "No: every subject has one target, so there is nothing to classify jointly."
-        return [Text(said, "unclear"), Text(basis)]
-    if inputs.is_independent(name):
-        said = f"No difference: the model {name} predicts as independent classification does."
-        return [Text(said, "unclear"), Text(basis)]
-    gaps = result.differences.xs((name, EQUAL_COSTS), level=("model", "rule")).reset_index()
-    gaps = gaps[gaps["score"].isin(JUDGED) & gaps["baseline"].isin([alone, *result.against[name]])]
-    against = gaps[gaps["baseline"] == alone].set_index("score")
-    winners = gaps.loc[(gaps["outcome"] == "worse") & (gaps["baseline"] != alone), "baseline"]
-    outcomes, numbers = (
-        {str(k): v for k, v in against["outcome"].items()},
-        _numbers(result.scores, name, alone, against),
-    )
-    if inputs.differs_only_by_being_joint(name):
-        return [verdict(outcomes, list(winners.unique())), Text(numbers), Text(basis)]
-    beaten = gaps.loc[gaps["outcome"] == "better", "baseline"]
-    level = [each for each in gaps["baseline"].unique() if each not in {*beaten, *winners, alone}]
-    numbers += (
-        f" This model differs from {alone} in more than being joint, and part of any gain "
-        "can come from covariates, other learners, shrinkage, heavy tails or calibration."
-    )
-    headline = verdict(outcomes, list(winners.unique()), f"the model {name!r}", level)
-    return [headline, Text(numbers), Text(basis)]
-
-
-def verdict(
-    outcomes: dict[str, str],
-    winners: list[str],
-    what: str = "joint classification",
-    level: Sequence[str] = (),
-) -> Text:
-    """From each score's outcome against independence, and the other baselines that win clearly."""
+def verdict(outcomes: dict[str, str], what: str, other: str, doubt: str = "") -> Text:
+    """From each score's outcome. With a `doubt`, it is never a plain yes."""
     better, worse, unclear = (
         " and ".join(SCORE_NAMES[score] for score, found in outcomes.items() if found == wanted)
         for wanted in ("better", "worse", "unclear")
     )
+    kind = "unclear"
     if better and worse:
-        said = f"Partly: {what} improves the {better} and worsens the {worse}."
+        said = f"Partly: {what} has a better {better} than {other}, and a worse {worse}."
     elif better:
-        said = f"Yes: {what} improves the {better} on this table."
+        said = f"{'Partly' if doubt else 'Yes'}: {what} has a better {better} than {other}."
+        kind = "unclear" if doubt else "better"
     elif worse:
-        said = f"No: {what} worsens the {worse} on this table."
+        said, kind = f"No: {what} has a worse {worse} than {other}.", "worse"
     else:
-        said = f"Not clearly: this table does not tell {what} from independent classification."
+        said = f"Not clearly: this table does not tell {what} from {other}."
     if unclear and (better or worse):
-        said += f" The {unclear} does not clearly change."
-    if winners:
-        said += f" The joint model {'still loses' if better else 'loses'} to {', '.join(winners)}."
-    if better and level:
-        said += f" It does not clearly beat {', '.join(level)}, which take targets one at a time."
-    kind = "worse" if worse and not better else "unclear"
-    return Text(said, "better" if better and not (worse or winners or level) else kind)
+        said += f" The {unclear} does not clearly differ."
+    return Text(f"{said} {doubt}".strip(), kind)
 
 
-def _numbers(scores: pd.DataFrame, name: str, alone: str, against: pd.DataFrame) -> str:
-    errors, losses = scores["error_rate"], scores["log_loss"]
-    ends = against[["estimate", "lower", "upper"]].T
-    points = "{:+z.1f} percentage points (95% interval {:+z.1f} to {:+z.1f})"
-    gap = "{:+z.3f} ({:+z.3f} to {:+z.3f})".format(*ends["log_loss"])
+def _best_baseline(result: Assessment, name: str) -> str | None:
+    """By log loss. Picking it afterwards favours the baseline, and not the model."""
+    rivals = [
+        k
+        for k in (*result.against[name], *result.readings)
+        if k not in (name + ALONE, name + IGNORING)
+    ]
+    losses = result.scores["log_loss"].filter(rivals).dropna()
+    return str(losses.idxmin()) if len(losses) else None
+
+
+def _against_the_best(result: Assessment, name: str, best: str) -> Text:
+    errors, doubt = result.scores["error_rate"], ""
+    if CLASS_RATES in errors and errors[name] >= errors[CLASS_RATES]:
+        doubt = (
+            f"It errs {'more often than' if errors[name] > errors[CLASS_RATES] else 'as often as'} "
+            f"always answering {_commonest(result)!r}."
+        )
+    found = verdict(_outcomes(result.targets, name, best), title(name), title(best), doubt)
+    return Text(found.text, found.kind, "Is it better than the best alternative?")
+
+
+def _how_good(result: Assessment, name: str) -> str:
+    """A line for each kind of figure."""
+    own = pd.DataFrame(result.results.xs(name))
+    said = [f"{title(name, first=True)} decides by {rule_in_words(result.costs)}."]
+    if result.positive:
+        said += [
+            f"It finds {_share(own, 'sensitivity')} of the positive targets, and clears "
+            f"{_share(own, 'specificity')} of the others.",
+            f"Of its positive calls {_share(own, 'ppv')} are right, and of its negative calls "
+            f"{_share(own, 'npv')}.",
+        ]
+    else:
+        said.append(f"It gives {_share(own, 'error_rate')} of the targets the wrong class.")
+    if (subjects := scored_levels(result).get("subjects")) is not None:
+        theirs = pd.DataFrame(subjects.results.xs(name))
+        said.append(
+            f"It finds {_share(theirs, 'sensitivity')} of the subjects with a positive target, and "
+            f"clears {_share(theirs, 'specificity')} of the others."
+        )
+    said.append(f"Its AUC is {_number(own, 'auc')}, where 0.5 is chance and 1 is perfect.")
+    return "\n".join([*said, _calibration(own) if result.positive else ""]).strip()
+
+
+def _calibration(own: pd.DataFrame) -> str:
+    (slope, low, high), (_, least, most) = own.loc[
+        ["calibration_slope", "calibration_intercept"]
+    ].to_numpy()
+    faults = ["too extreme"] * int(high < 1) + ["too cautious"] * int(low > 1)
+    faults += ["too low"] * int(least > 0) + ["too high"] * int(most < 0)
+    if np.isnan(slope):
+        return ""
+    found = f"are {' and '.join(faults)}" if faults else "show no clear miscalibration"
+    shown = _number(own, "calibration_slope")
+    return f"Its probabilities {found}: their slope is {shown}, and 1 is right."
+
+
+def _for_whom(result: Assessment) -> str:
+    truth, counts = (
+        result.truth,
+        np.bincount(result.truth.labels, minlength=len(result.truth.classes)),
+    )
+    said = (
+        f"Subjects like the {truth.ids.nunique():,} here, with {len(truth.labels):,} scored targets"
+    )
+    if result.targets.truth is not None:
+        said += f", of which {result.targets.truth.mean():.0%} are positive ({result.positive}). "
+        said += "Where that share differs, so do the chances that a call is right."
+    else:
+        shares = zip(truth.classes, counts / counts.sum(), strict=True)
+        said += f": {some((f'{share:.0%} {label}' for label, share in shares), 8)}."
+    said += f" Held out: {result.facts['Held out']}."
+    if result.refit is not None and not truth.strata.any():
+        said += " That is no test at another site."
+    said += " Brackets are 95% intervals."
+    if (units := len(np.unique(truth.units))) < FEW_UNITS:
+        said += f" From only {units} independent units, they are rough."
+    return said
+
+
+def _against_what(result: Assessment, name: str, best: str) -> str:
+    scores, said = result.scores, [_numbers(result, name, best, title(best))]
+    if CLASS_RATES in scores.index and best != CLASS_RATES:
+        said.append(
+            f"Always answering {_commonest(result)!r} errs on "
+            f"{scores['error_rate'][CLASS_RATES]:.1%}, and the class rates alone have a log loss "
+            f"of {scores['log_loss'][CLASS_RATES]:.3f}."
+        )
+    for other in (each for each in result.readings if each != best):
+        gaps = pd.DataFrame(result.difference(name, other).xs(EQUAL_COSTS))
+        said.append(
+            f"Against the column {other!r}, its AUC differs by {_number(gaps, 'auc', '+z.3f')}."
+        )
+    return " ".join(said)
+
+
+def _jointly(result: Assessment, name: str) -> Text:
+    heading, alone = "Does classifying a subject's targets together help?", name + ALONE
+    if alone not in result.baselines:
+        return Text("No: every subject has one target.", "unclear", heading)
+    if np.allclose(result.probabilities_of(name), result.probabilities_of(alone), 0, 1e-6):
+        said = (
+            "No difference: unless a label is known, the others change no target's probabilities."
+        )
+        return Text(said, "unclear", heading)
+    other = "with each target taken alone"
+    found = verdict(_outcomes(result.targets, name, alone), "the model", "itself " + other)
+    return Text(
+        f"{found.text} {_numbers(result, name, alone, 'each target alone')}", found.kind, heading
+    )
+
+
+def _numbers(result: Assessment, name: str, other: str, called: str) -> str:
+    errors, losses = result.scores["error_rate"], result.scores["log_loss"]
+    gaps = pd.DataFrame(result.difference(name, other).xs(EQUAL_COSTS))
     return (
-        f"The joint model ({name}) misclassifies {errors[name]:.1%} of targets, against "
-        f"{errors[alone]:.1%} when each is classified on its own ({alone}): a "
-        f"difference of {points.format(*100 * ends['error_rate'])}. Its log loss, which punishes "
-        f"sure mistakes, is {losses[name]:.3f} against {losses[alone]:.3f}: a difference of "
-        f"{gap}."
+        f"By the likeliest class it errs on {errors[name]:.1%} of targets, against "
+        f"{errors[other]:.1%} for {called}. Its log loss, which punishes sure mistakes, is "
+        f"{losses[name]:.3f} against {losses[other]:.3f}, a difference of "
+        f"{_number(gaps, 'log_loss', '+z.3f')}."
     )
 
 
-def decisions(inputs: ReportInputs) -> Iterator[Block]:
-    result, name = inputs.assessment, inputs.headline
-    everyone = list(dict.fromkeys([name, *result.targets.probabilities]))
-    pair = [each for each in everyone if each in (name, INDEPENDENT)]
-    positive = result.costs.positive
-    curves = len(result.truth.classes) if positive is None else len(everyone) + 3
-    marks = f" The marks are the decisions of {name}." if result.costs.alphas else ""
-    yield picture(
-        f"Nearer the top left is better.{marks}",
-        partial(plots.roc, result, everyone),
-        4.6 + 0.1 * curves,
-    )
-    yield picture(
-        "On the diagonal, probabilities mean what they say. A larger marker holds more targets.",
-        partial(plots.reliability, result, pair),
-        4.6 + 0.1 * min(curves, 8),
-    )
-    if positive is None:
-        yield Text("Name the positive class for the rates at each alpha, and scores of subjects.")
-        return
-    rates = result.decisions.loc[pair].reset_index("rule")
-    yield Table.of(
-        "By the most probable configuration (MAP), and by minimum risk when a miss costs alpha and "
-        "a false alarm 1 - alpha.",
-        rates,
-    )
-    if not result.scores_subjects:
-        yield Text("No subject has a label for every target, so subjects are not scored.")
-        return
-    board, label = result.subjects, str(result.truth.classes[positive])
-    if board.labels.all():
-        yield Text(f"Every subject has a target of class {label!r}, so subjects are not scored.")
-        return
-    count = f"{board.labels.sum()} of {len(board.labels)}"
-    yield _scores(f"Whether a subject has any target of class {label!r}; {count} do.", board)
+def _outcomes(board: Scoreboard, name: str, other: str) -> dict[str, str]:
+    outcomes = board.difference(name, other)["outcome"]
+    return {score: outcomes[EQUAL_COSTS, score] for score in JUDGED}
 
 
-def _scores(caption: str, board: Scoreboard) -> Table:
-    table = tables.scores(board, gap="\n")
-    first = [score for score in [*JUDGED, *table.columns] if score in table.columns]
-    table = table[list(dict.fromkeys(first))].rename(index={INDEPENDENT: "BDA (independent)"})
-    return Table.of(caption, table)
+def _commonest(result: Assessment) -> str:
+    return str(result.probabilities_of(CLASS_RATES).iloc[0].idxmax())
+
+
+def _share(table: pd.DataFrame, score: str) -> str:
+    return _number(table, score, ".0%")
+
+
+def _number(table: pd.DataFrame, score: str, form: str = ".2f") -> str:
+    estimate, lower, upper = table.loc[[score], ["estimate", "lower", "upper"]].to_numpy()[0]
+    if np.isnan(estimate):
+        return "an unknown share" if form.endswith("%") else "unknown"
+    return f"{estimate:{form}}" + (
+        "" if np.isnan(lower) else f" ({lower:{form}} to {upper:{form}})"
+    )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
@@ -17,7 +18,7 @@ from cotarget.tables import formatted
 # Matplotlib's own look, whatever the user's is. Text stays text, so that the browser finds a font
 # for any script, and the salt makes the same figure the same bytes.
 STYLE: list[Any] = ["default", {"svg.fonttype": "none", "svg.hashsalt": "cotarget"}]
-MOST_ROWS = 30
+MOST_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,8 @@ class Text:
 class Table:
     caption: str
     header: list[str]
-    rows: list[list[str]]  # the first cell names the row
+    rows: list[list[str]]
+    n_names: int = 1  # the first cells name the row
     kind: str = "table"
 
     @staticmethod
@@ -39,8 +41,12 @@ class Table:
         if len(frame) > MOST_ROWS:
             caption += f" The first {MOST_ROWS} of {len(frame)} rows."
         cells = formatted(frame.head(MOST_ROWS), form)
-        rows = [list(map(str, row)) for row in cells.itertuples()]
-        return Table(caption, list(map(str, [cells.index.name or "", *cells.columns])), rows)
+        names = cells.index.to_frame(index=False).astype(str)
+        outer = names.iloc[:, :-1]  # each is said once, above its rows
+        names.iloc[:, :-1] = outer.mask(outer == outer.shift(), "")
+        rows = np.hstack([names, cells]).tolist()
+        header = [str(name or "") for name in cells.index.names] + list(map(str, cells.columns))
+        return Table(caption, header, rows, cells.index.nlevels)
 
 
 @dataclass(frozen=True)

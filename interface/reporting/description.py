@@ -27,7 +27,7 @@ def description(inputs: ReportInputs) -> Iterator[Block]:
             "Without a label": str(len(whole.index) - len(cohort.index) or ""),
             "Targets a subject": span if np.ptp(sizes) else str(sizes[0]),
             "Blank values": str(blanks or ""),
-            **columns_used(columns, inputs.table.columns),
+            **columns_used(columns, inputs.plain.columns if inputs.table is inputs.plain else ()),
         }
     )
     if next(iter(inputs.models.values())).front is not None:

@@ -1,39 +1,62 @@
 """`report`: the sections in their order, as one HTML page."""
 
-import html
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import chain, takewhile
-from pathlib import Path
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cotarget.data.columns import PerRow
+from cotarget import findings
+from cotarget.data.columns import Names, PerRow
 from cotarget.data.errors import InputError, held_warnings, progress, warn
-from cotarget.data.files.writing import replacing
 from cotarget.estimators.classifiers import as_seed
 from cotarget.evaluation.assessment import Assessment
 from cotarget.models.kernels import Kernel
 
-from . import answer, paper_model
-from .blocks import Block, Section, Text
+from . import answer, judged, paper_model, results
+from .blocks import Block, Section, Table, Text
 from .description import description
 from .inputs import ReportInputs
+from .pages import Page, render
 from .paper_model import PaperModel
 from .provenance import provenance, python_call
 from .uncertain import uncertain_subjects
 
+# By title: what makes each section's blocks.
+Contents = dict[str, Callable[[], Iterable[Block]]]
+
 
 @dataclass(frozen=True, repr=False)
-class Report:
-    """`assessment` is the cross-validation behind the answer, or None if there could be none."""
+class Report(Page):
+    """`assessment` is what the page is about, or None if there could be no cross-validation."""
 
     title: str
     sections: Sequence[Section]
     assessment: Assessment | None
+
+    @staticmethod
+    def of(
+        result: Assessment, title: str = "A diagnostic model", shifts: pd.DataFrame | None = None
+    ) -> "Report":
+        """The results of an assessment's first model, such as those at another site.
+
+        Parameters
+        ----------
+        result
+            Of `score_model` or `cross_validate`.
+        title
+            The page's heading.
+        shifts
+            The table of `feature_shift`, to show as well.
+        """
+        contents = _results(result, name := next(iter(result.models)))
+        if shifts is not None:
+            contents["How this table differs"] = lambda: [Table.of(*findings.shift(shifts))]
+        contents["What the model relies on"] = partial(results.importance, result, name)
+        contents["Methods"] = partial(results.methods, result, name)
+        return Report(title, _sections(contents, []), result)
 
     def __repr__(self) -> str:
         return f"<Report: {self.answer.splitlines()[0]}>"
@@ -41,41 +64,12 @@ class Report:
     @property
     def answer(self) -> str:
         """The opening paragraphs, one to a line."""
-        opening = takewhile(lambda block: isinstance(block, Text), self.sections[0].blocks)
-        return "\n".join(block.text for block in opening if isinstance(block, Text))
+        opening = (block for block in self.sections[0].blocks if isinstance(block, Text))
+        return "\n".join(" ".join(f"{block.heading} {block.text}".split()) for block in opening)
 
     @cached_property
     def html(self) -> str:
-        templates = Environment(
-            loader=PackageLoader(__package__),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        return templates.get_template("page.html").render(title=self.title, sections=self.sections)
-
-    def save(self, path: str | Path) -> None:
-        """Write the page, whole or not at all.
-
-        Parameters
-        ----------
-        path
-            Its name must end in .html.
-        """
-        with replacing(page_path(Path(path).expanduser())) as temporary:
-            temporary.write_text(self.html, "utf-8", errors="replace")
-
-    def _repr_html_(self) -> str:
-        """In a frame, so that the page's style stays out of the notebook."""
-        return f'<iframe srcdoc="{html.escape(self.html)}" width="100%" height="700"></iframe>'
-
-
-def page_path(path: Path) -> Path:
-    """No table or model has such a name, so a slip of the pen cannot replace one."""
-    if path.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{path}: end the name of a report in .html.")
-    return path
+        return render("page.html", title=self.title, sections=self.sections)
 
 
 def report(
@@ -87,23 +81,30 @@ def report(
     groups: "PerRow | None" = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
+    wanted_sensitivity: float | None = None,
+    subgroups: Names = None,
+    against: Any = None,
+    earlier_only: "PerRow | None" = None,
+    learning_curve: bool = False,
     kernels: Sequence[Kernel | str] | str | None = None,
     method: str | None = None,
     screen: int | None = None,
     pca: int | None = None,
     n_jobs: int | None = None,
     seed: int = 0,
-    title: str = "Joint classification",
+    title: str = "A diagnostic model",
     command: str | None = None,
     source: Mapping[str, str] | None = None,
 ) -> Report:
-    """Does joint classification help on this table? The answer and its evidence, as one page.
+    """A cross-validated diagnostic study as one page, which opens with how good the model is.
 
-    The arguments are those of `cross_validate`, with one `method`. The answer is about the first
+    The arguments are those of `cross_validate`, with one `method`. The page is about the first
     model that is not independent. A section that the table does not allow says why.
 
     Parameters
     ----------
+    learning_curve
+        Whether to say if more subjects would help, which takes 15 refits or more.
     seed
         Of the intervals and the checks, and of any model whose `random_state` is None.
     title
@@ -115,25 +116,59 @@ def report(
     if not (method is None or isinstance(method, str)):
         raise InputError(f"A report takes one method, not {method!r}.")
     options = {"cv": cv, "groups": groups, "positive": positive, "alpha": alpha, "kernels": kernels}
+    options |= {"wanted_sensitivity": wanted_sensitivity, "subgroups": subgroups}
+    options |= {"against": against, "earlier_only": earlier_only}
     options |= {"screen": screen, "pca": pca, "seed": as_seed(seed)}
     stated = {name: each for name, each in options.items() if each is not None or name == "cv"}
+    stated |= {"learning_curve": True} if learning_curve else {}
     command = command or python_call(model, y, stated | ({"method": method} if method else {}))
     with held_warnings() as early:
         inputs = ReportInputs.of(model, X, y, options | {"methods": method, "n_jobs": n_jobs})
-    paper, warned = PaperModel(inputs), list(early)
-    notes = [Text(message, "note") for message in warned]
-    contents: dict[str, Iterator[Block]] = {
-        "The answer": answer.answer(inputs),
-        "The data": chain(notes, description(inputs)),
-        "Probabilities and decisions": answer.decisions(inputs),
-        "Diagnostics": paper_model.diagnostics(paper),
-        "Comparison of kernels": paper_model.comparison(paper),
-        "Checks": paper_model.checks(paper),
-        "Subjects most in doubt": uncertain_subjects(inputs),
-        "To repeat this": provenance(inputs, command, source or {}),
+        result = inputs.outcome
+        if isinstance(result, Assessment):
+            _ = result.baselines  # so that what they warn of stays off the first screen
+    paper, notes = PaperModel(inputs), [Text(message, "note") for message in early]
+    data: Contents = {"The data": lambda: chain(notes, description(inputs))}
+    if isinstance(result, InputError):
+        contents = {
+            "Summary": lambda: [Text(f"This could not be computed. {result}", "note")],
+            **data,
+        }
+    else:
+        contents = _results(result, name := inputs.headline)
+        contents["The model"] = partial(judged.the_model, inputs)
+        if learning_curve:
+            contents["Would more subjects help?"] = partial(results.learning_curve, result, name)
+        contents |= data | {"Subjects most in doubt": partial(uncertain_subjects, inputs)}
+        contents["Methods"] = partial(judged.methods, inputs)
+        contents["Appendix: rules of decision"] = partial(results.decisions, result, name)
+    contents |= {
+        "Appendix: the paper's model": partial(paper_model.diagnostics, paper),
+        "Appendix: kernels": partial(paper_model.comparison, paper),
+        "Appendix: checks": partial(paper_model.checks, paper),
+        "To repeat this": partial(provenance, inputs, command, source or {}),
     }
-    sections = [Section.of(*each, warned) for each in progress(contents.items(), "Report")]
+    return Report(
+        title, _sections(contents, early), None if isinstance(result, InputError) else result
+    )
+
+
+def _results(result: Assessment, name: str) -> Contents:
+    contents: Contents = {
+        "Summary": partial(answer.summary, result, name),
+        "Accuracy": partial(results.accuracy, result, name),
+        "Calibration and net benefit": partial(results.calibration, result, name),
+        "Comparison": partial(results.comparison, result, name),
+    }
+    if len(result.truth.groupings.columns):
+        contents["Subgroups"] = partial(results.subgroups, result, name)
+    return contents
+
+
+def _sections(contents: Contents, warned: list[str]) -> list[Section]:
+    sections = [
+        Section.of(title, make(), warned) for title, make in progress(contents.items(), "Report")
+    ]
     for message in warned:
         warn(message)
-    outcome = inputs.outcome
-    return Report(title, sections, outcome if isinstance(outcome, Assessment) else None)
+    return sections

@@ -106,14 +106,15 @@ class PaperModel:
 def diagnostics(paper: PaperModel) -> Iterator[Block]:
     summaries = {name: tables.without_slopes(fit.summary_) for name, fit in paper.fits.items()}
     fits = {name: fit for name, fit in paper.fits.items() if len(summaries[name])}
-    yield Text(
-        " ".join(["These are fits of the paper's model to all labelled rows.", *_methods(fits)])
+    said = (
+        "This appendix is about the paper's model, fitted to all labelled rows under each kernel."
     )
+    if not isinstance(next(iter(paper.inputs.models.values())).model, JointClassifier):
+        said += " It is not the model that was judged above, which needs none of this to hold."
+    yield Text(" ".join([said, *_methods(fits)]))
     if fits:
         table = pd.concat({name: summaries[name] for name in fits}, names=["kernel"])
-        yield Table.of(
-            "The kernels' parameters.", tables.parameters(table).reset_index("parameter")
-        )
+        yield Table.of("The kernels' parameters.", tables.parameters(table))
     for name, fit in paper.fits.items():
         if 0 < (count := len(summaries[name])) <= MOST_PANELS:
             height = 1.0 + 2.0 * math.ceil(count / 3)
@@ -121,15 +122,6 @@ def diagnostics(paper: PaperModel) -> Iterator[Block]:
         if not fit.specification().kernel.exchangeable:
             caption = "If the kernel has the right form, the points follow the curve."
             yield picture(caption, partial(plots.correlation, fit), 3.8)
-    if not isinstance(result := paper.inputs.outcome, Exception):
-        joints = result.models[paper.inputs.headline].joints
-        sampled = sum(int((~joint.exact).sum()) for joint in joints)
-        error = max(joint.error.max() for joint in joints)
-        how = f"Of the held-out subjects, {sampled} had too many configurations, and were sampled."
-        yield Text(
-            f"{how if sampled else 'Every configuration of each held-out subject was enumerated.'} "
-            f"The largest numerical or Monte Carlo error of a probability is {error:.1g}."
-        )
 
 
 def _methods(fits: dict[str, JointClassifier]) -> Iterator[str]:
@@ -166,8 +158,8 @@ def checks(paper: PaperModel) -> Iterator[Block]:
     yield Text(
         f"{len(found.flagged)} of {len(found.findings)} checks of the paper's model, with the "
         f"kernel {found.kernel}, are flagged at level {found.level:g}. A large real table fails "
-        "most of them, and the answer above says whether that matters. On a small table, ok is "
-        "weak evidence. `cotarget check` and `ct.check` list the outliers in full."
+        "most of them, and the results above say whether that matters. On a small table, ok is "
+        "weak evidence. The command cotarget check, or ct.check, lists the outliers in full."
     )
     for name, finding in found.findings.items():
         heading = f"{name.capitalize()}: {finding.verdict}{finding.p_text}"

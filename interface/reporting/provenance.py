@@ -20,12 +20,11 @@ def provenance(inputs: ReportInputs, command: str, source: Mapping[str, str]) ->
     yield Text(command, "code")
     settings = {**source, "Seed": str(inputs.options["seed"])}
     if not isinstance(result := inputs.outcome, Exception):
-        positive = result.costs.positive
         settings |= {
             "Models": "; ".join(result.models),
             "Baselines": ", ".join(result.baselines),
             **result.facts,
-            "Positive": "" if positive is None else str(result.truth.classes[positive]),
+            "Positive": result.positive,
             "Alphas": ", ".join(map("{:g}".format, result.costs.alphas)),
         }
     versions = ", ".join(f"{name} {version(name)}" for name in (*PACKAGES, *SAMPLERS))
@@ -37,7 +36,7 @@ def python_call(model: Any, y: object, options: Mapping[str, Any]) -> str:
     """Data are named, and never printed."""
     arguments = [_spelled(model, "model"), "X", _spelled(y, "y", data=True)]
     arguments += [
-        f"{name}={_spelled(value, name, data=name in ('groups', 'cv'))}"
+        f"{name}={_spelled(value, name, data=name in ('groups', 'cv', 'earlier_only'))}"
         for name, value in options.items()
     ]
     return "ct.report(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"

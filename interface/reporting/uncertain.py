@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from cotarget import plots
+from cotarget.evaluation.assessment import ALONE
+from cotarget.findings import title
 
 from .blocks import Block, Table, Text, picture
-from .inputs import INDEPENDENT, ReportInputs
+from .inputs import ReportInputs
 
 LISTED, DRAWN = 10, 2
 
@@ -17,27 +19,26 @@ LISTED, DRAWN = 10, 2
 def uncertain_subjects(inputs: ReportInputs) -> Iterator[Block]:
     result, name, cohort = inputs.assessment, inputs.headline, inputs.cohort
     predicted, truth = result.models[name], result.truth
-    ids = np.concatenate([joint.subjects.to_numpy() for joint in predicted.joints])
-    ids = ids if predicted.order is None else ids[predicted.order]
+    ids = truth.ids.to_numpy()
     decided, sureness = predicted.probabilities.argmax(1), predicted.probabilities.max(1)
     wrong = decided != truth.labels
     by_target = {"targets": 1, "errors\nexpected": 1 - sureness, "errors\nmade": wrong}
-    if INDEPENDENT in result.baselines:
-        alone = result.baselines[INDEPENDENT].probabilities.argmax(1)
-        by_target["errors if\nindependent"] = alone != truth.labels
+    if name + ALONE in result.baselines:
+        alone = result.baselines[name + ALONE].probabilities.argmax(1)
+        by_target["errors with each\ntarget alone"] = alone != truth.labels
     # A subject that a splitter held out twice is listed as in its first fold.
     totals = pd.DataFrame(by_target).groupby([truth.subjects, ids], sort=False).sum().droplevel(0)
     listed = totals[~totals.index.duplicated()].nlargest(LISTED, "errors\nexpected")
     yield Table.of(
-        f"The {len(listed)} of {cohort.n_subjects} subjects in which {name} expects most errors, "
-        "when each is held out and all errors cost the same.",
+        f"The {len(listed)} of {cohort.n_subjects} subjects in which {title(name)} expects "
+        "most errors, when each is held out and all errors cost the same.",
         listed.rename_axis("subject"),
         "{:.2f}",
     )
     coords, alphas = list(cohort.encoding.coords), result.costs.alphas
     alpha = alphas[0] if len(alphas) == 1 else None
     draw = partial(plots.subject, result, X=inputs.table, coords=coords, model=name, alpha=alpha)
-    for subject in listed.index[:DRAWN]:
+    for subject in listed.index[: DRAWN if inputs.options["earlier_only"] is None else 0]:
         yield picture(
             "The rows with # are the subject's most probable configurations. Unless the axis says "
             "otherwise, targets are in the table's order.",

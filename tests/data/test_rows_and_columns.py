@@ -72,6 +72,7 @@ def test_the_labels_own_column_does_not_leak_when_they_come_as_an_array():
 @pytest.mark.filterwarnings("ignore:Left out the rows", "ignore:Number of classes")
 @pytest.mark.filterwarnings("ignore:.*far from every class")
 @pytest.mark.parametrize("names", [[1, 2, 3], ["a", "b", "c"]])
+@pytest.mark.filterwarnings("ignore:This table differs")
 def test_listed_classes_survive_the_recoding_of_cross_val_predict(names):
     table = simulated(ct.Compound(0.3), 20, classes=3, gap=3)
     table["label"] = table["label"].map(dict(zip("abc", names, strict=True)))
@@ -97,6 +98,7 @@ def test_na_is_no_subject_no_class_and_no_group(run, train, marker, column):
     assert f"only {marker!r}. Fill in or remove rows 5, 22." in said
 
 
+@pytest.mark.filterwarnings("ignore:.*the model was fitted to")
 def test_na_is_a_class_if_it_is_listed(train, new):
     table = train.replace({"label": {"a": "NA"}})
     model, plain = fit(table, classes=["NA", "b"]), fit(train)
@@ -154,9 +156,10 @@ def test_rows_without_features_get_blanks_and_change_nothing(model, new):
 
 
 @pytest.mark.filterwarnings("ignore:.*feature values are missing")
+@pytest.mark.filterwarnings("ignore:.*the model was fitted to")
 def test_scikit_learns_score_counts_a_labelled_row_without_features(model, train):
     table = train.assign(**train[FEATURES].mask(train.index.to_series() == 5, axis=0))
-    error = ct.score_model(model, table, "label").scores["error_rate"].item()
+    error = ct.score_model(model, table, "label").scores.loc["compound", "error_rate"]
     assert model.score(table, table["label"]) == pytest.approx(1 - error)
 
 

@@ -138,7 +138,7 @@ def test_cross_validation_scores_the_labelled_targets_in_their_whole_subjects():
     expected = clone(model).fit(table[~held], "label").predict_joint(table[held]).probabilities
     assert_allclose(result.probabilities[held[seen]], expected[seen[held]])
     assert len(result.subjects.labels) == seen.groupby(table["subject"]).all().sum()
-    assert np.isfinite(result.scores.to_numpy()).all()
+    assert np.isfinite(result.scores.drop("class rates").to_numpy()).all()
 
 
 @pytest.mark.parametrize(

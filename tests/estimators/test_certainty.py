@@ -1,7 +1,9 @@
 """Nothing is presented as surer than it is, and no warning is lost."""
 
+import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -85,15 +87,13 @@ def test_the_stack_is_the_default_and_any_model_option_states_a_model(run, train
             return [type(ct.load(out)).__name__]
         if command == "cv":
             return pd.read_csv(out).filter(like="p_b").columns.tolist()
-        return [
-            said.partition("The joint model (")[2].partition(")")[0],
-            "first joint model" in said,
-        ]
+        models = re.search("<dt>Models</dt><dd>(.*?)</dd>", Path(out).read_text("utf-8"))[1]
+        return [models, "The stack decides" in said]
 
     default, stated = {
         "fit": (["AutoClassifier"], ["JointClassifier"]),
         "cv": (["p_b", "p_b [compound]"], ["p_b"]),
-        "report": (["auto", True], ["compound", False]),
+        "report": (["auto; compound", True], ["compound", False]),
     }[command]
     assert models() == default
     assert models("--kernel", "compound") == stated

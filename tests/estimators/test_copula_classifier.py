@@ -244,5 +244,5 @@ def test_the_commands(run):
     TRAIN.head(400)[["subject", "label", "p"]].to_csv("table.csv", index=False)
     assert "\ncopula " in run("cv", *given, "--folds", 2).stdout
     assert "\nauto " in run("cv", "table.csv", *given[2:], "--folds", 2).stdout
-    assert "(logistic)" in run("report", *given, "--folds", 2, "--out", "page.html").stdout
+    assert "the copula from" in run("report", *given, "--folds", 2, "--out", "page.html").stdout
     assert "like tumor=p_network" in run("cv", *given[:3], "p", status=2).stderr

@@ -106,6 +106,13 @@ def test_a_stack_of_every_released_format_opens(new, version):
     assert_allclose(joint.probabilities[1:], model.predict_proba(new[1:]), atol=1e-8)
 
 
+def test_a_recalibrated_model_of_components_opens(new):
+    model = ct.load(SAVED / "format-3-recalibrated.nc")
+    known = np.loadtxt(SAVED / "format-3-recalibrated.csv", delimiter=",")
+    assert_allclose(model.predict_proba(new), known, atol=1e-8)
+    assert model.predict_joint(new).classes.tolist() == ["b", "a"]
+
+
 def layout(path):
     """A file's arrays by name, and its settings."""
     with xr.open_datatree(path) as tree:
@@ -113,7 +120,9 @@ def layout(path):
         return names, json.loads(tree.attrs["settings"])
 
 
-@pytest.mark.parametrize("name", [f"format-{FORMAT}.nc", f"format-{FORMAT}-auto.nc"])
+@pytest.mark.parametrize(
+    "name", [f"format-{FORMAT}{kind}.nc" for kind in ("", "-auto", "-recalibrated")]
+)
 def test_a_model_is_written_with_the_tags_and_names_of_its_format(name, tmp_path):
     ct.load(SAVED / name).save(tmp_path / name)
     assert layout(tmp_path / name) == layout(SAVED / name)

@@ -36,7 +36,10 @@ def test_table_2_follows_each_rule(table, result):
     for rule, called in rules.items():
         rates = [called[truth].mean(), called[~truth].mean(), (called != truth).mean()]
         assert result.decisions.loc["compound"].loc[rule].tolist() == pytest.approx(rates)
-    assert result.scores.index.tolist() == ["compound", "BDA", "LDA", "QDA", "logistic"]
+    assert result.scores.index.tolist() == [
+        *("compound", "BDA", "LDA", "QDA", "logistic"),
+        *("compound [each target alone]", "class rates"),
+    ]
     assert result.scores.loc["compound", "auc"] == pytest.approx(metrics.roc_auc_score(truth, p))
 
 
@@ -59,7 +62,7 @@ def test_intervals_resample_subjects_and_pair_the_models(table, result):
 
 
 def test_the_verdict_tells_of_wins_and_of_losses(result):
-    assert result.verdict.startswith("compound beats BDA, LDA, QDA, logistic (")
+    assert result.verdict.startswith("compound beats BDA, LDA, QDA, logistic, compound [each")
     wrong = clone(MODEL).set_params(kernel="compound(rho=0.9)")
     lost = cross_validate(wrong, simulated(1, rho=0), "label", baselines=["LDA"])
     assert "loses to LDA (error rate, AUC, Brier, log loss)" in lost.verdict
@@ -91,6 +94,7 @@ def test_the_positive_class_is_never_guessed(train):
         _ = result.subjects
 
 
+@pytest.mark.filterwarnings("ignore:This table differs")
 def test_a_model_is_scored_on_an_external_table(table):
     model, external = clone(MODEL).fit(table, "label"), simulated(2, 40)
     found = score_model(model, external, "label", positive="b").scores.loc["compound"]

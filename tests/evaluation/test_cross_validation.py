@@ -138,7 +138,12 @@ def test_a_baseline_that_cannot_be_fitted_is_left_out(train):
     model = clone(MODEL).set_params(covariance_prior=ct.Conjugate(delta=6, omega=1))
     result = cross_validate(model, train.assign(f4=train["f1"] + train["f2"]), "label")
     with pytest.warns(ct.CotargetWarning, match="DA is left out"):
-        assert result.scores.index.tolist() == ["compound", "logistic"]
+        assert result.scores.index.tolist() == [
+            "compound",
+            "logistic",
+            "compound [each target alone]",
+            "class rates",
+        ]
 
 
 def test_scikit_learns_tools_take_the_estimator(train):

@@ -1,7 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_selection import f_classif
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_classif
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import cotarget as ct
 from cotarget.evaluation.cross_validation import cross_validate
@@ -68,3 +72,41 @@ def test_bad_cells_and_counts_are_named():
     table.loc[7, "f3"] = np.inf
     with pytest.raises(ct.InputError, match="'f3', row 7"):
         Reduce(screen=2).fit(table, "label")
+
+
+@pytest.mark.parametrize("counts", [{"screen": 3}, {"pca": 2}, {"screen": 8, "pca": 2}], ids=str)
+@pytest.mark.filterwarnings("ignore:This model is overconfident")
+def test_a_final_model_is_saved_with_its_reduction(counts, tmp_path):
+    table, plain = noise(600), ct.JointClassifier(method="quadrature", random_state=0)
+    table["f0"] += 2 * (table["label"] == "b")
+    model = clone(plain).set_params(features="f*", **counts).fit(table, "label")
+    model.save(tmp_path / "model.nc")
+    loaded, values = ct.load(tmp_path / "model.nc"), table.filter(regex=r"f\d")
+    steps = [SelectKBest(k=counts.get("screen", "all")), StandardScaler()]
+    steps += [PCA(2, random_state=0)] * ("pca" in counts)
+    made = (
+        make_pipeline(*steps).set_output(transform="pandas").fit_transform(values, table["label"])
+    )
+    by_hand = plain.fit(made.join(table["subject"]), table["label"]).predict_proba(
+        made.join(table["subject"])
+    )
+    needed = table[["subject", *model.trained_.encoding.inputs]]
+    assert loaded.predict_proba(needed) == pytest.approx(by_hand, abs=1e-4)
+    assert loaded.selection_.to_dict() == model.selection_.to_dict()
+    in_folds = cross_validate(loaded, table, "label", 3, baselines=()).probabilities
+    clean = clone(loaded).set_params(screen=None, pca=None)
+    assert in_folds.equals(
+        cross_validate(clean, table, "label", 3, baselines=(), **counts).probabilities
+    )
+
+
+@pytest.mark.filterwarnings("ignore:This model is overconfident")
+def test_how_often_each_feature_is_chosen():
+    table, model = noise(50), ct.JointClassifier(method="quadrature", screen=3)
+    chosen = []
+    for fold in range(10):
+        rows = table[table["subject"] % 10 != fold]
+        chosen += [*SelectKBest(k=3).fit(rows.iloc[:, 2:], rows["label"]).get_feature_names_out()]
+    expected = (pd.Series(chosen).value_counts() / 10).to_dict()
+    assert cross_validate(model, table, "label", 10, baselines=()).selection.to_dict() == expected
+    assert model.fit(table, "label").selection_.to_dict() == expected

@@ -159,3 +159,11 @@ def test_study_command_prints_and_writes_the_same_estimates(run):
     assert last["estimate"] == pytest.approx(cell["estimate"].item())
     assert printed.split()[-2:] == [f"{last['estimate']:.3f}", f"({last['mc_error']:.3f})"]
     assert all(name in run("study", "--help").stdout for name in STUDIES)
+
+
+@pytest.mark.slow
+def test_intervals_of_scores_cover_with_two_sites():
+    found = ct.study("scores", replicates=60, subjects=150, sites=2)["estimate"]
+    # One rate has an error of 0.028 at 60 replicates; the six are nearly independent.
+    assert found.min() > 0.95 - 4 * 0.028
+    assert 0.95 - 3 * 0.015 < found.mean() < 0.995

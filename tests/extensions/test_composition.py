@@ -29,6 +29,7 @@ def error(model, table):
     ],
     ids=["paired", "unmixed", "none healthy", "index lesions"],
 )
+@pytest.mark.filterwarnings("ignore:This table differs")
 def test_other_compositions_fare_about_as_under_the_independent_model(design, lacking, shared):
     table = composed(design, 60, shared)
     with pytest.warns(ct.CotargetWarning, match=f"by design: no subject ({lacking}).*same_design"):

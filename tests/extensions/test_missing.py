@@ -155,7 +155,7 @@ def test_cross_validation_scores_every_row_and_every_baseline(train):
     held_out = pd.factorize(holed["subject"])[0] % 4 == 0
     direct = fit(holed[~held_out], method="empirical").predict_proba(holed[held_out])
     assert_allclose(result.probabilities[held_out], direct, atol=0.01)
-    assert list(result.baselines) == ["BDA", "LDA", "QDA", "logistic"]
+    assert list(result.baselines)[:-2] == ["BDA", "LDA", "QDA", "logistic"]
     reduced = ct.cross_validate(ct.JointClassifier(), holed, "label", cv=4, pca=2, baselines=[])
     assert np.isfinite(reduced.probabilities.to_numpy()).all()
 

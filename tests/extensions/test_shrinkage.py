@@ -57,6 +57,7 @@ def test_equal_covariances_get_far_more_than_the_priors_six_targets():
 
 
 @pytest.mark.filterwarnings("ignore:.*far from every class")
+@pytest.mark.filterwarnings("ignore:This table differs")
 def test_a_class_of_three_rows():
     table, new = (simulated(ct.Compound(0.4), 40, 3, m=5, gap=3, seed=seed) for seed in (0, 1))
     rare = table[table["label"] == "c"].groupby("subject").head(1).index[:3]

@@ -90,6 +90,7 @@ def test_score_takes_a_saved_model_to_a_labelled_table(run, train, new, expected
     new.assign(tissue=labels).to_csv("new.csv", index=False)
     options = ["--label", "tissue", "--positive", "b", "--scores", "scores.csv"]
     assert "external table" in run("score", "model.nc", "new.csv", *options).stdout
-    brier = pd.read_csv("scores.csv").query("level == 'targets' and score == 'brier'")["estimate"]
+    brier = pd.read_csv("scores.csv").query("model == 'compound' and baseline.isna()")
+    brier = brier.query("level == 'targets' and score == 'brier'")["estimate"]
     squares = (expected["compound, full Bayes"]["p_b"] - (labels == "b").astype(float)) ** 2
     assert brier.item() == pytest.approx(squares.mean(), abs=1e-4)

@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
@@ -71,32 +72,53 @@ def section(report, title):
 def test_the_answer_is_that_of_cross_validation(made):
     result = ct.cross_validate(ct.JointClassifier(), NAMED, "label", positive=MARKUP)
     errors, losses = result.scores["error_rate"], result.scores["log_loss"]
-    gap = result.differences.loc["BDA", "compound", "equal costs", "log_loss"]
-    assert gap["upper"] < 0
-    assert made.answer.startswith("Yes")
+    first, how_good, _, against, jointly = made.answer.splitlines()
+    best, alone = losses[["BDA", "LDA", "QDA", "logistic"]].idxmin(), "compound [each target alone]"
+    for other, said in ((best, against), (alone, jointly)):
+        gap = result.differences.loc[other, "compound", "equal costs", "log_loss"]
+        assert gap["upper"] < 0
+        assert f"errs on {errors['compound']:.1%} of targets, against {errors[other]:.1%}" in said
+        assert f"{losses['compound']:.3f} against {losses[other]:.3f}" in said
+        assert f"{gap['estimate']:+.3f} ({gap['lower']:+.3f} to {gap['upper']:+.3f})" in said
+    assert "? Yes" in first
+    assert "? Yes" in jointly
+    assert f"errs on {errors['class rates']:.1%}" in against
     assert (
-        f"(compound) misclassifies {errors['compound']:.1%} of targets, against {errors['BDA']:.1%}"
-        in made.answer
+        "finds {:.0%} ({:.0%} to {:.0%})".format(*result.results.loc["compound"].loc["sensitivity"])
+        in how_good
     )
-    assert f"{losses['compound']:.3f} against {losses['BDA']:.3f}" in made.answer
-    assert f"{gap['estimate']:+.3f} ({gap['lower']:+.3f} to {gap['upper']:+.3f})" in made.answer
-    assert made.html.index("misclassifies") < made.html.index("<table")
+    assert made.html.index("errs on") < made.html.index("<table") < made.html.index("Pareto")
+    assert "`" not in made.html
 
 
 @pytest.mark.parametrize(
-    ("errors", "loss", "winners", "said", "kind"),
+    ("errors", "loss", "doubt", "said", "kind"),
     [
-        ("better", "better", [], "Yes.*error rate and log loss", "better"),
-        ("unclear", "better", ["LDA"], "Yes.*error rate does not.*still loses to LDA", "unclear"),
-        ("unclear", "worse", [], "No:.*worsens the log loss", "worse"),
-        ("better", "worse", [], "Partly.*improves the error rate and worsens the log", "unclear"),
-        ("unclear", "unclear", [], "Not clearly", "unclear"),
+        ("better", "better", "", "Yes.*error rate and log loss", "better"),
+        ("unclear", "better", "It errs more.", "Partly.*error rate does not.*errs more", "unclear"),
+        ("unclear", "worse", "", "No:.*worse log loss", "worse"),
+        ("better", "worse", "", "Partly.*better error rate.*worse log", "unclear"),
+        ("unclear", "unclear", "", "Not clearly", "unclear"),
     ],
 )
-def test_the_verdict_admits_losses(errors, loss, winners, said, kind):
-    found = verdict({"error_rate": errors, "log_loss": loss}, winners)
+def test_the_verdict_admits_losses(errors, loss, doubt, said, kind):
+    found = verdict({"error_rate": errors, "log_loss": loss}, "the model", "LDA", doubt)
     assert re.match(said, found.text)
     assert found.kind == kind
+
+
+@pytest.mark.filterwarnings("ignore::cotarget.CotargetWarning")
+def test_a_stack_that_adds_nothing_gets_no_yes_and_shows_its_weights(unrendered):
+    table = simulated(ct.Independent(), 60, m=2, gap=0, sizes=(2, 2)).drop(columns=["x", "y", "z"])
+    table["label"] = np.where(np.random.default_rng(0).random(len(table)) < 0.2, "some", "none")
+    report = ct.report(ct.AutoClassifier(), table, "label", cv=2, positive="some", subgroups="f1")
+    assert "Yes" not in report.answer
+    assert "always answering 'none'" in report.answer.splitlines()[0]
+    weights = next(b for b in section(report, "The model") if "stack's weights" in b.caption)
+    own = ct.AutoClassifier(random_state=0).fit(table, "label").summary_.query("weight > 0")
+    assert [row[:2] for row in weights.rows] == [[k, f"{w:.3f}"] for k, w in own["weight"].items()]
+    assert "a stack that weighs" in section(report, "Methods")[0].text
+    assert len(section(report, "Subgroups")[0].rows) == 3
 
 
 def test_the_subjects_in_doubt_expect_most_errors(made):
@@ -126,8 +148,8 @@ def test_the_page_is_self_contained_and_names_stay_text(made):
 
 def test_any_estimator_can_be_the_headline(unrendered):
     report = ct.report({"mine": Wrapped()}, TABLE, "label", cv=2)
-    assert "joint model (mine)" in report.answer
-    assert {row[0] for row in section(report, "Comparison of kernels")[1].rows} == {
+    assert "the model 'mine'" in report.answer
+    assert {row[0] for row in section(report, "Appendix: kernels")[1].rows} == {
         "compound",
         "independent",
     }
@@ -140,7 +162,7 @@ def test_what_cannot_be_computed_says_why(unrendered):
     report = ct.report(ct.JointClassifier(), table, "label")
     assert report.assessment is None
     assert re.match("This could not be computed.*'rare' occurs in 1 subject", report.answer)
-    assert "checks of the paper's model" in section(report, "Checks")[0].text
+    assert "checks of the paper's model" in section(report, "Appendix: checks")[0].text
 
 
 @pytest.mark.filterwarnings("ignore:All targets have the same coordinates")
@@ -149,7 +171,7 @@ def test_a_model_that_fails_leaves_the_others(unrendered):
     with pytest.warns(ct.CotargetWarning, match="could not be (cross-validated|fitted)"):
         report = ct.report(ct.JointClassifier(), table, "label", kernels=kernels)
     assert list(report.assessment.models) == ["compound"]
-    assert "could not be cross-validated" in section(report, "The answer")[-1].text
+    assert "could not be cross-validated" in section(report, "The data")[0].text
 
 
 def test_the_printed_command_repeats_the_report(run, tmp_path, unrendered):

@@ -250,6 +250,7 @@ def test_the_sampler_agrees_with_enumeration(kernel, gaps, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*feature values are missing")
+@pytest.mark.filterwarnings("ignore:This table differs")
 def test_a_missing_value_of_a_new_subject_is_integrated_out(monkeypatch):
     model, grid = adjusted(kernel=ct.Compound(0.5)), np.linspace(-25, 25, 501)
     pair = ONE.head(2)
