@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
@@ -36,7 +36,7 @@ check-notebooks: $(VENV)/has-notebooks
 	$(EXECUTE) --stdout $(NOTEBOOKS) >/dev/null
 
 $(VENV)/has-package: pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit("cotarget needs Python 3.11 or newer; try: make PYTHON=python3.13" if sys.version_info < (3, 11) else 0)'
+	@command -v $(PYTHON) >/dev/null || { echo 'cotarget needs $(PYTHON): install it, or use environment.yml.'; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@

@@ -4,7 +4,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.13
+  - python=3.14
   - pip
   # The versions of PyMC and the rest are stated once, in pyproject.toml.
   - pip:

@@ -31,7 +31,7 @@ def configuration_probabilities(cohort: ct.Cohort, features: Array, nodes: int =
         training.append([np.sum(terms, axis=0) for terms in zip(*each, strict=True)])
 
     def log_density(c: int, y: Array) -> Array:
-        weight, total, squares, log_psi = map(np.add, training[c], sums(y))
+        weight, total, squares, log_psi = map(np.add, training[c], sums(y), strict=True)
         scatter = squares - total[:, :, None] * total[:, None, :] / weight[:, None, None]
         dof = cohort.class_counts[c] + len(y) + m - 2
         log_det = np.linalg.slogdet((m - 1) * cohort.class_covariances[c] + scatter).logabsdet

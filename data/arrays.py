@@ -3,18 +3,16 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 # A NumPy array or a PyTensor variable: formulas that serve both take their namespace as `xp`.
-Tensor: TypeAlias = Any
+type Tensor = Any
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MOST_THREADS = 8
 
@@ -27,7 +25,7 @@ class Batch(NamedTuple):
     groups: Array
     rows: Array
 
-    def take(self, which: Array | slice) -> "Batch":
+    def take(self, which: Array | slice) -> Batch:
         return Batch(self.groups[which], self.rows[which])
 
 
@@ -64,7 +62,9 @@ def log_sum_exp(values: Array, axis: int = -1) -> Array:
         return np.asarray(np.log(np.exp(values - largest).sum(axis)) + largest.squeeze(axis))
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](
+    work: Callable[[Item], Result], items: Sequence[Item]
+) -> Iterator[Result]:
     """As `map`, on several cores: NumPy and the compiled loops release Python's lock.
 
     Within such work it stays on one thread, not to overrun cores and memory.

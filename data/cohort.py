@@ -66,7 +66,7 @@ class Targets:
             )
 
     @staticmethod
-    def read(table: pd.DataFrame, encoding: Encoding, features: Array | None = None) -> "Targets":
+    def read(table: pd.DataFrame, encoding: Encoding, features: Array | None = None) -> Targets:
         """The targets of a new table, through the columns that a model was fitted to."""
         require_table(table)
         subjects, ids = number_subjects(table, encoding.subject)
@@ -194,7 +194,7 @@ class PartialCohort(Targets):
         screen: int | None = None,
         pca: int | None = None,
         **columns: Any,
-    ) -> "PartialCohort":
+    ) -> PartialCohort:
         """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
         require_table(table)
         given, classes = read_labels(table, labels, classes, ordered=ordered)
@@ -244,14 +244,14 @@ class PartialCohort(Targets):
         return len(self.classes)
 
     @cached_property
-    def labelled(self) -> "Cohort":
+    def labelled(self) -> Cohort:
         """Without the targets that have no label."""
         if isinstance(self, Cohort):
             return self
         part = self.take_rows(np.flatnonzero(self.labels >= 0))
         return part.completed(part.labels)
 
-    def completed(self, labels: Array) -> "Cohort":
+    def completed(self, labels: Array) -> Cohort:
         """With these labels for all its targets."""
         arrays = {each.name: getattr(self, each.name) for each in fields(self)}
         return replace(Cohort(**arrays), labels=labels)
@@ -316,7 +316,7 @@ class Cohort(PartialCohort):
         read_coords: bool = True,
         require_coords: bool = True,
         every_row: bool = False,
-    ) -> "Cohort":
+    ) -> Cohort:
         """Check a table and its labels.
 
         Parameters
@@ -350,7 +350,7 @@ class Cohort(PartialCohort):
         )
         return cohort.labelled
 
-    def take_subjects(self, numbers: Array, *, keep_centre: bool = False) -> "Cohort":
+    def take_subjects(self, numbers: Array, *, keep_centre: bool = False) -> Cohort:
         """The cohort of some subjects, numbered anew in the order given.
 
         With `keep_centre` it keeps these class means, so that its sums are part of this cohort's.
@@ -363,22 +363,22 @@ class Cohort(PartialCohort):
             vars(part)["class_means"] = self.class_means
         return part
 
-    def without_subjects(self, numbers: Array) -> "Cohort":
+    def without_subjects(self, numbers: Array) -> Cohort:
         return self.take_subjects(np.setdiff1d(np.arange(self.n_subjects), numbers))
 
-    def whole_rows(self) -> "Cohort":
+    def whole_rows(self) -> Cohort:
         """Without the rows that have missing values."""
         if not len(rows := np.flatnonzero(~self.missing.any(1))):
             raise InputError("Every row has a missing value, and this needs whole rows.")
         return self.take_rows(rows)
 
-    def filled(self, values: Array) -> "Cohort":
+    def filled(self, values: Array) -> Cohort:
         """With `values`, which broadcast against the features, in place of the missing ones."""
         if self.is_complete:
             return self
         return replace(self, features=np.where(self.missing, values, self.features))
 
-    def filled_by_class(self) -> "Cohort":
+    def filled_by_class(self) -> Cohort:
         """With its class's mean in place of each missing value."""
         return self.filled(self.class_means[self.labels])
 
@@ -474,11 +474,11 @@ class Cohort(PartialCohort):
         of_slopes = (by_class_product(x, self.slope_covariances, self.labels) * x).sum(1)
         return np.asarray(1 / self.class_counts[self.labels] + of_slopes)
 
-    def without_slopes(self) -> "Cohort":
+    def without_slopes(self) -> Cohort:
         """For what takes no account of covariates."""
         return replace(self, design=self.design[:, :1]) if self.n_slopes else self
 
-    def adjusted(self) -> "Cohort":
+    def adjusted(self) -> Cohort:
         """The same, with the features as they would be at their class's mean covariates."""
         if not self.n_slopes:
             return self

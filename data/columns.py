@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from .arrays import Array
 from .errors import InputError, listing, row_listing, warn
 
-Names: TypeAlias = str | Sequence[str] | None
-Cells: TypeAlias = "pd.Series[Any] | pd.Index[Any]"
+type Names = str | Sequence[str] | None
+type Cells = pd.Series[Any] | pd.Index[Any]
 
 LARGEST_VALUE = 1e100  # squares of larger numbers overflow
 CONSTANT_BELOW = 1e-14  # a standard deviation over a mean
@@ -25,11 +25,11 @@ NOT_AVAILABLE = ("NA", "<NA>", "N/A", "n/a", "NaN", "nan", "NULL", ".")
 _BLANK = "|".join(map(re.escape, ("", *NOT_AVAILABLE)))
 SPREADSHEET_ERROR = r"#[A-Z][A-Z/0_]*[!?]|#N/A|#GETTING_DATA"
 
-Series: TypeAlias = "pd.Series[Any]"
-Index: TypeAlias = "pd.Index[Any]"
+type Series = pd.Series[Any]
+type Index = pd.Index[Any]
 
 # A column's name, or one value for each row of a table.
-PerRow: TypeAlias = "str | Series | Array | Sequence[Any]"
+type PerRow = str | Series | Array | Sequence[Any]
 
 MOST_CLASSES = 100
 
@@ -220,7 +220,7 @@ def number_classes(
     return classes.get_indexer(found)[codes], classes
 
 
-def is_unlabelled(labels: Series, classes: "Sequence[Hashable] | Index | None") -> Array:
+def is_unlabelled(labels: Series, classes: Sequence[Hashable] | Index | None) -> Array:
     """Blank, or NA and the like unless that is one of the `classes`."""
     codes, found = pd.factorize(labels)
     blank = is_blank(found) & ~found.isin(as_list(classes))

@@ -32,7 +32,7 @@ class Covariate:
     span: tuple[float, ...] | None = None  # beyond which a number is probably a slip
 
     @staticmethod
-    def fit(table: pd.DataFrame, name: str, subjects: Array) -> "Covariate":
+    def fit(table: pd.DataFrame, name: str, subjects: Array) -> Covariate:
         cells = table[find(table, name)]
         if cells.dtype.kind in "mM":
             raise InputError(
@@ -143,14 +143,14 @@ def common_levels(cells: Series, subjects: Array) -> tuple[str, ...]:
     return tuple(common.groupby(keys_of(common)).agg(lambda own: own.mode().iloc[0]))
 
 
-def spelled(cells: Series) -> "pd.Series[str]":
+def spelled(cells: Series) -> pd.Series[str]:
     """As text, the same whether a level was read as 2, as 2.0 or as "02"."""
     codes, found = pd.factorize(cells)
     texts = (re.sub(r"^0*(\d+?)(\.0*)?$", r"\1", " ".join(str(each).split())) for each in found)
     return pd.Series(np.array([*texts, ""], dtype=object)[codes], cells.index, dtype=object)
 
 
-def keys_of(texts: "pd.Series[str]") -> "pd.Series[str]":
+def keys_of(texts: pd.Series[str]) -> pd.Series[str]:
     """Equal for the spellings of one level."""
     return texts.str.casefold().replace({"true": "1", "false": "0"})
 

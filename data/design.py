@@ -20,7 +20,7 @@ class DesignSums(NamedTuple):
     undetermined: Array
 
     @staticmethod
-    def of(gram: Array, ranges: Array) -> "DesignSums":
+    def of(gram: Array, ranges: Array) -> DesignSums:
         """From X'X."""
         counts, units = gram[..., 0, 0], np.outer(ranges, ranges)
         scatters, directions = np.linalg.eigh(about_means(gram) / units)

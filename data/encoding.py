@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +27,7 @@ from .covariates import MOST_GRADES, Covariate, common_levels, is_category, keys
 from .errors import InputError, is_in_fold, listing, row_listing, warn
 
 # For some classes, the column with each target's probability of it.
-ProbabilityColumns: TypeAlias = Mapping[Any, str] | None
+type ProbabilityColumns = Mapping[Any, str] | None
 
 COORDINATES = ("x", "y", "z")
 MOST_FEATURES = 500
@@ -95,7 +95,7 @@ class Encoding:
         coords: Names,
         covariates: Names = None,
         probabilities: ProbabilityColumns = None,
-    ) -> "Encoding":
+    ) -> Encoding:
         """From names, globs and defaults, for rows with the `given` labels, which may be NaN."""
         subject, label = str(find(table, subject)), str(given.name)
         subjects, labels = number_subjects(table, subject)[0], pd.factorize(given)[0]
@@ -209,7 +209,7 @@ class Encoding:
             )
         return values
 
-    def with_slopes(self, covariates: Array) -> "Encoding":
+    def with_slopes(self, covariates: Array) -> Encoding:
         """For class means that are linear in the covariates, given their values in training."""
         known = (~np.isnan(covariates)).sum(0).clip(1)
         return replace(self, centre=tuple((np.nansum(covariates, 0) / known).tolist()))

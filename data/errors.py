@@ -5,9 +5,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple, TypeVar
-
-Item = TypeVar("Item")
+from typing import NamedTuple
 
 
 class InputError(ValueError):
@@ -66,7 +64,7 @@ def row_listing(rows: Iterable[object], most: int = 8) -> str:
     return f"row{'s' * (len(names) > 1)} {', '.join(names[:most])}{more}"
 
 
-def progress(items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
+def progress[Item](items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
     """A bar on a terminal, and silence in a pipe."""
     if not sys.stderr.isatty():
         return items

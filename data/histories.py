@@ -22,7 +22,7 @@ class Histories(NamedTuple):
     own: Array  # (the given targets,): where each stands in the history of its own time
 
     @staticmethod
-    def of(targets: Targets, cells: Series) -> "Histories":
+    def of(targets: Targets, cells: Series) -> Histories:
         times, subjects = read_times(cells), targets.subjects
         order = np.lexsort((times, subjects))
         ends = 1 + np.flatnonzero(np.r_[np.diff(subjects[order]) | np.diff(times[order]), 1])

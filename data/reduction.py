@@ -61,7 +61,7 @@ def reduced(
     return replace(found, features=numbered, components=_components(names, values[:, kept], pca))
 
 
-def selection(by_fold: list[tuple[str, ...]], first: tuple[str, ...] = ()) -> "pd.Series[float]":
+def selection(by_fold: list[tuple[str, ...]], first: tuple[str, ...] = ()) -> pd.Series[float]:
     """For each feature that was ever chosen, the share of the folds that chose it."""
     counts = pd.Series([name for names in (first, *by_fold) for name in names]).value_counts(
         sort=False

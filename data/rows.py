@@ -66,7 +66,7 @@ def _with_listed(
     return given, classes
 
 
-def original_labels(table: pd.DataFrame, labels: PerRow) -> "Index | None":
+def original_labels(table: pd.DataFrame, labels: PerRow) -> Index | None:
     """What the codes 0, 1, 2, ... stand for, if the table still has its column of labels."""
     for name in label_columns(table, "label", np.asarray(labels)) if _may_be_codes(labels) else ():
         originals: Index = pd.Index(table[name].groupby(np.asarray(labels)).first())

@@ -29,7 +29,7 @@ class Moments(NamedTuple):
     error: Array  # of the mean, between subjects
 
     @staticmethod
-    def of(targets: Targets, in_logs: Array) -> "Moments":
+    def of(targets: Targets, in_logs: Array) -> Moments:
         found = [
             _of_column(np.log(np.where(x > 0, x, np.nan)) if is_logged else x, targets.subjects)
             for x, is_logged in zip(_columns(targets), in_logs, strict=True)
@@ -37,7 +37,7 @@ class Moments(NamedTuple):
         return Moments(in_logs, *np.reshape(found, (-1, 3)).T)
 
     @staticmethod
-    def to_keep(targets: Targets) -> "Moments":
+    def to_keep(targets: Targets) -> Moments:
         """Coarse, and none of a column in which only a subject or two are unlike the rest."""
         is_skewed, is_shared = np.zeros((2, len(columns := _columns(targets))), bool)
         for k, x in enumerate(columns):
@@ -109,7 +109,7 @@ def _of_column(values: Array, subjects: Array) -> tuple[float, float, float]:
         return np.nan, np.nan, np.nan
     centred = values - (mean := values.mean())
     totals = np.bincount(subjects, centred)
-    return mean, np.sqrt(centred @ centred / (n - 1)), np.sqrt(totals @ totals) / n
+    return mean, float(np.linalg.norm(centred) / np.sqrt(n - 1)), float(np.linalg.norm(totals) / n)
 
 
 def _two_digits(values: Array) -> Array:

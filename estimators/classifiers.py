@@ -117,11 +117,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         self,
         X: pd.DataFrame,
         prior: PriorSpec = None,
-        known: "PerRow | None" = None,
+        known: PerRow | None = None,
         *,
         positive: object = None,
         effort: float = 1.0,
-        earlier_only: "PerRow | None" = None,
+        earlier_only: PerRow | None = None,
     ) -> JointPrediction:
         """The joint posterior of each subject. Every subject is taken to be a new one.
 
@@ -222,7 +222,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         storage.save(Path(path).expanduser(), self.trained_, own, record)
 
     @abstractmethod
-    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
+    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, xr.Dataset]]:
         """Its tag and settings, and any groups for inspection."""
 
 
@@ -404,7 +404,7 @@ class JointClassifier(Estimator):
         return self._keep(trained, summary)
 
     @property
-    def idata_(self) -> "xr.DataTree":
+    def idata_(self) -> xr.DataTree:
         check_is_fitted(self)
         return self.record_.idata
 
@@ -422,7 +422,7 @@ class JointClassifier(Estimator):
     def _cohort_options(self) -> dict[str, bool]:
         return {"read_coords": self.specification().needs_coords, "with_slopes": True}
 
-    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
+    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, xr.Dataset]]:
         if log_likelihood and self.trained_.n_unlabelled:
             raise InputError("With blank labels, the features have no log likelihood to save.")
         if log_likelihood:

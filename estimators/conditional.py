@@ -122,7 +122,7 @@ class ConditionalEstimator(Estimator):
         self.design_, self.sources_ = design, sources
         return self._keep(trained, summary)
 
-    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, "xr.Dataset"]]:
+    def _to_save(self, *, log_likelihood: bool) -> tuple[Settings, dict[str, xr.Dataset]]:
         if log_likelihood:
             raise InputError("This model has no one log likelihood to save. A JointClassifier has.")
         sources = self.sources_.to_dict("split")

@@ -31,7 +31,7 @@ def predict_from_draws(
     model: Any = None,
     covariance_prior: Conjugate = Conjugate(),
     prior: PriorSpec = None,
-    known: "PerRow | None" = None,
+    known: PerRow | None = None,
     positive: object = None,
     seed: int = 0,
 ) -> JointPrediction:

@@ -29,7 +29,7 @@ def warn_if_overconfident(fit: Fit) -> None:
     cohort, folds = fit.form.cohort, FoldSums(fit.form)
     left = folds.dof_left.min(0)
     if fit.form.prior.omega is None and left.min() < cohort.n_features:
-        c = left.argmin()
+        c = int(left.argmin())
         warn(
             f"This model is likely to be overconfident: class {str(cohort.classes[c])!r} has only "
             f"{cohort.class_counts[c]} targets for {cohort.n_features} features, too few even to "

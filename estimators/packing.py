@@ -5,7 +5,7 @@ Every tag and name of the file is spelled out here, so that renaming code never 
 
 from collections.abc import Callable
 from dataclasses import asdict, astuple
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +32,8 @@ from ..models.kernels import Kernel, as_kernel
 from . import rounding
 from .packing_copula import pack_copula, unpack_copula
 
-Settings: TypeAlias = dict[str, Any]
-Arrays: TypeAlias = dict[str, Array]
+type Settings = dict[str, Any]
+type Arrays = dict[str, Array]
 
 # By tag: the class, and the names of its fields after the rates.
 LABEL_MODELS: dict[str, tuple[type[LearnedLabels], tuple[str, ...]]] = {

@@ -54,7 +54,7 @@ SHAREABLE_GROUPS = ("posterior", "constant_data", "sample_stats")
 IDATA_GROUPS = (*SHAREABLE_GROUPS, "log_likelihood", "log_prior")
 
 
-def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Dataset"]) -> None:
+def save(path: Path, trained: Trained, own: Settings, record: dict[str, xr.Dataset]) -> None:
     """With the estimator's `own` settings, and any groups of its `record`."""
     import xarray as xr
 
@@ -128,7 +128,7 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, "xr.Data
 
 
 @contextmanager
-def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, "SavedRecord"]]:
+def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, SavedRecord]]:
     """A saved model's parts. Within this context too, what does not fit is blamed on the file."""
     import h5py  # alone, because importing xarray would take longer than predicting a subject
 
@@ -150,7 +150,7 @@ def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, "SavedRecord"]
         yield settings, trained, SavedRecord(content, trained)
     except InputError:
         raise
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError):
+    except OSError, KeyError, TypeError, ValueError, RuntimeError:
         raise InputError(
             f"{path} is not a cotarget model, or is damaged or cut short. "
             "Copy it again, or write it anew from a fit."
@@ -169,14 +169,14 @@ class SavedRecord(Record):
         return np.arange(self.criteria.sizes["subject"])
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
+    def idata(self) -> xr.DataTree:
         return self.parameters
 
-    def with_densities(self) -> "xr.DataTree":
+    def with_densities(self) -> xr.DataTree:
         return self.parameters
 
     @cached_property
-    def parameters(self) -> "xr.DataTree":
+    def parameters(self) -> xr.DataTree:
         import xarray as xr
 
         from .idata import with_redrawn
@@ -189,7 +189,7 @@ class SavedRecord(Record):
         return xr.DataTree.from_dict(groups)
 
     @cached_property
-    def criteria(self) -> "xr.Dataset":
+    def criteria(self) -> xr.Dataset:
         from .criteria import with_psis_and_dic
 
         criteria = self._groups("criteria")["criteria"]
@@ -199,14 +199,14 @@ class SavedRecord(Record):
         criteria = criteria.drop_vars("log_likelihood_at_mean")
         return with_psis_and_dic(criteria, self.idata, at_mean.to_numpy())
 
-    def _groups(self, *names: str) -> dict[str, "xr.Dataset"]:
+    def _groups(self, *names: str) -> dict[str, xr.Dataset]:
         import xarray as xr
 
         with xr.open_datatree(io.BytesIO(self._content), engine="h5netcdf") as tree:
             return {name: tree[name].to_dataset().load() for name in names if name in tree}
 
 
-def whole_groups(record: Record) -> dict[str, "xr.Dataset"]:
+def whole_groups(record: Record) -> dict[str, xr.Dataset]:
     """All of a record but the subjects' ids and rows, and their replicates."""
     groups = {name: group.to_dataset() for name, group in record.with_densities().children.items()}
     if "log_likelihood" not in groups:
@@ -218,7 +218,7 @@ def whole_groups(record: Record) -> dict[str, "xr.Dataset"]:
 
 def shareable_groups(
     record: Record, posterior: Posterior, *, with_criteria: bool
-) -> dict[str, "xr.Dataset"]:
+) -> dict[str, xr.Dataset]:
     """No draws by subject, and few digits: a reader could take the saved seed's noise off mu."""
     groups = {name: group.to_dataset() for name, group in record.parameters.children.items()}
     groups = {name: group for name, group in groups.items() if name in SHAREABLE_GROUPS}
@@ -260,13 +260,13 @@ def _check(trained: Trained, *, log_likelihood: bool) -> None:
         )
 
 
-def _encoding(array: "xr.DataArray") -> dict[str, Any]:
+def _encoding(array: xr.DataArray) -> dict[str, Any]:
     """With a checksum, as a damaged number must not pass as a result."""
     compression = {"zlib": True, "shuffle": True, "complevel": 1} if array.size > 500 else {}
     return {"fletcher32": True, **compression} if array.ndim and array.size else {}
 
 
-def _dataset(arrays: dict[str, Array]) -> "xr.Dataset":
+def _dataset(arrays: dict[str, Array]) -> xr.Dataset:
     import xarray as xr
 
     # Arrays of one group share a dimension where they agree on its place and length.

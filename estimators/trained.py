@@ -56,7 +56,7 @@ class Trained:
     recalibration: Recalibration | None = None
 
     @staticmethod
-    def of(cohort: Cohort, component: Component, seed: int) -> "Trained":
+    def of(cohort: Cohort, component: Component, seed: int) -> Trained:
         return Trained(
             cohort.encoding,
             cohort.classes,
@@ -71,12 +71,12 @@ class Trained:
             moments=Moments.to_keep(cohort),
         )
 
-    def counting(self, cohort: PartialCohort, rates: Array) -> "Trained":
+    def counting(self, cohort: PartialCohort, rates: Array) -> Trained:
         """With the true labels of a cohort that was completed, and the `rates` of the whole."""
         counts, blanks = cohort.labelled.class_counts, int((cohort.labels < 0).sum())
         return replace(self, class_counts=counts, n_unlabelled=blanks, rates=rates)
 
-    def with_training(self, cohort: PartialCohort, estimator: Any) -> "Trained":
+    def with_training(self, cohort: PartialCohort, estimator: Any) -> Trained:
         """With the cohort and the unfitted estimator that it came from, if it takes refits."""
         if not self.takes_refits:
             return self
@@ -113,11 +113,6 @@ class Trained:
         return Recalibrated(self.component, self.rates, own), own.ties.rates
 
     @property
-    def has_intervals(self) -> bool:
-        """Whether they need no table that it lacks."""
-        return bool(self.recalibration or self.halves.cohort or not self.takes_refits)
-
-    @property
     def takes_refits(self) -> bool:
         """Whether it has no posterior to draw its parameters from."""
         if not isinstance(self.component, WithMissingValues):
@@ -129,12 +124,12 @@ class Trained:
         self,
         table: pd.DataFrame,
         prior: PriorSpec = None,
-        known: "PerRow | None" = None,
+        known: PerRow | None = None,
         positive: object = None,
         effort: float = 1.0,
         *,
         every_row: bool = False,
-        earlier_only: "PerRow | None" = None,
+        earlier_only: PerRow | None = None,
     ) -> JointPrediction:
         """As `predict_joint`. With `every_row`, the rows are known to be distinct targets."""
         if not 0 < effort <= 1000:
@@ -192,7 +187,7 @@ class Trained:
         return far
 
     def _first_rows(
-        self, table: pd.DataFrame, features: Array, prior: LabelPrior, known: "PerRow | None"
+        self, table: pd.DataFrame, features: Array, prior: LabelPrior, known: PerRow | None
     ) -> Array:
         """The first copy of each row, or -1 if it is no target."""
         factors = prior.of_targets(np.arange(len(table)))
@@ -220,7 +215,7 @@ class Record:
         return self.fit.cohort.subject_ids.to_numpy()
 
     @cached_property
-    def parameters(self) -> "xr.DataTree":
+    def parameters(self) -> xr.DataTree:
         """The part of `idata` that is quick to make."""
         import xarray as xr  # here and below, as it is slow to import
 
@@ -229,19 +224,19 @@ class Record:
         return xr.DataTree.from_dict(parameter_groups(*self._drawn))
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
+    def idata(self) -> xr.DataTree:
         from .idata import build_idata
 
         return build_idata(*self._drawn, np.random.default_rng([self.seed, 4]))
 
-    def with_densities(self) -> "xr.DataTree":
+    def with_densities(self) -> xr.DataTree:
         """`idata`, but for the rows and their replicates."""
         from .idata import build_idata
 
         return build_idata(*self._drawn, None)
 
     @cached_property
-    def criteria(self) -> "xr.Dataset":
+    def criteria(self) -> xr.Dataset:
         from .criteria import build_criteria
 
         return build_criteria(*self._drawn)

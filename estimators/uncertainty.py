@@ -33,7 +33,7 @@ class ParameterDraws(Alternatives):
     label_model: LabelModel
 
     @staticmethod
-    def of(posterior: Posterior, counts: Array, seed: int, count: int | None) -> "ParameterDraws":
+    def of(posterior: Posterior, counts: Array, seed: int, count: int | None) -> ParameterDraws:
         rng, nodes = np.random.default_rng([seed, 5]), posterior.level(-1)
         count = count or min(USUAL_DRAWS, affordable_draws(*nodes.mean.shape[2:]))
         if isinstance(nodes, Separable):
@@ -121,7 +121,7 @@ class HalfSamples:
         """A pickled model must not carry its training rows along."""
         return HalfSamples, (None, None, self.seed, self.fingerprint)
 
-    def __deepcopy__(self, _: object) -> "HalfSamples":
+    def __deepcopy__(self, _: object) -> HalfSamples:
         return self
 
     @property

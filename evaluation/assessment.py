@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,7 +22,7 @@ from .scores import threshold_for
 from .verdict import in_words
 
 # By level, "targets" or "subjects", and then by model.
-Thresholds: TypeAlias = dict[str, dict[str, float]]
+type Thresholds = dict[str, dict[str, float]]
 
 IGNORING = " [labels ignored]"
 ALONE = " [each target alone]"
@@ -50,7 +49,7 @@ class Assessment:
     refit: Refit | None = None  # only cross-validation can
     _tables: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict)
 
-    def of_labelled(self, reveal: float | None) -> "Assessment":
+    def of_labelled(self, reveal: float | None) -> Assessment:
         """Scoring only the rows that have a label, and whose label was not revealed to the models.
 
         Each model is then also set against itself without the revealed labels.
@@ -343,6 +342,12 @@ def simplest_baselines(
     if rates is not None:
         found[CLASS_RATES] = Predicted(np.tile(rates, (len(truth.labels), 1)))
     return found
+
+
+def earlier_only_fact(times: Series | None) -> dict[str, str]:
+    if times is None:
+        return {}
+    return {"Earlier only": f"no target is classified with any of a later {times.name}"}
 
 
 def check_reveal(reveal: float | None) -> None:

@@ -10,7 +10,7 @@ Covariates, and the log odds of any given probabilities, are further columns bes
 import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from ..data.cohort import Cohort
 from ..data.errors import InputError
 from .folds import in_each_fold
 
-SubjectFolds: TypeAlias = Sequence[Array] | None
+type SubjectFolds = Sequence[Array] | None
 
 # For a baseline that needs a fit in each fold, more folds than these are merged into fewer.
 MOST_LOGISTIC_FOLDS = 100

@@ -23,7 +23,7 @@ class Regression(NamedTuple):
     influences: Array  # (targets, coefficients)
 
     @staticmethod
-    def of(design: Array, truth: Array, offset: Array, precision: float = 0.0) -> "Regression":
+    def of(design: Array, truth: Array, offset: Array, precision: float = 0.0) -> Regression:
         n, sign, ridge = len(truth), np.where(truth, 1, -1), precision * np.eye(design.shape[1])
 
         def objective(b: Array) -> tuple[float, Array]:

@@ -34,7 +34,7 @@ class Steps:
     model: Any  # anything with `fit` and `predict_joint`
 
     @staticmethod
-    def of(estimator: Any) -> "Steps":
+    def of(estimator: Any) -> Steps:
         piped = hasattr(estimator, "steps")
         model = estimator[-1] if piped else estimator
         if not hasattr(model, "predict_joint"):
@@ -44,10 +44,10 @@ class Steps:
             )
         return Steps(estimator[:-1] if piped and len(estimator) > 1 else None, model)
 
-    def setting(self, **options: Any) -> "Steps":
+    def setting(self, **options: Any) -> Steps:
         return replace(self, model=clone(self.model).set_params(**options))
 
-    def reduced(self, X: pd.DataFrame, y: Series, screen: int | None, pca: int | None) -> "Steps":
+    def reduced(self, X: pd.DataFrame, y: Series, screen: int | None, pca: int | None) -> Steps:
         """If these or the model's own options ask for it, with a `Reduce` in front."""
         counts: dict[str, Any] = {"screen": screen, "pca": pca}
         if screen is None and pca is None:
@@ -64,13 +64,13 @@ class Steps:
             options["covariates"] = reduce.covariates = [each.name for each in columns.covariates]
         return Steps(reduce, self.setting(**options).model)
 
-    def labelled_rows(self, X: pd.DataFrame, y: PerRow, groups: "PerRow | None") -> "Rows":
+    def labelled_rows(self, X: pd.DataFrame, y: PerRow, groups: PerRow | None) -> Rows:
         require_table(X)
         if getattr(self.model, "ordered", False):
             y = as_ordered(per_row(X, y, "labels"), self.classes)
         return labelled_rows(X, y, groups, self.model.subject, self.classes, self._columns)
 
-    def excluding(self, columns: Sequence[str]) -> "Steps":
+    def excluding(self, columns: Sequence[str]) -> Steps:
         """Kept from these columns, but for any that its options name."""
         options = _column_options(self._reader)
         asked = [*as_list(options["features"]), *as_list(options["covariates"])]
@@ -155,7 +155,7 @@ class Candidate:
     method: str | None  # None for an estimator that has its own way of fitting
 
     @staticmethod
-    def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> "Candidate":
+    def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> Candidate:
         table = X if steps.front is None else clone(steps.front).fit_transform(X, y)
         cohort = steps.cohort(table, y)
         if not isinstance(steps.model, JointClassifier):
@@ -164,7 +164,7 @@ class Candidate:
             method = "auto"
         return Candidate(steps, cohort, choose_method(steps.model, cohort, method))
 
-    def has_features_of(self, other: "Candidate") -> bool:
+    def has_features_of(self, other: Candidate) -> bool:
         """Whether a baseline would meet the same values in every fold."""
         ours, theirs = self.cohort, other.cohort
         if set(ours.encoding.titles) != set(theirs.encoding.titles):
@@ -247,14 +247,14 @@ def _listed(given: Any) -> list[Any]:
 class Rows(NamedTuple):
     X: pd.DataFrame
     labels: Series
-    groups: "Series | None"
+    groups: Series | None
     kept: Array  # which of the table's they are
 
 
 def labelled_rows(
     X: pd.DataFrame,
     y: PerRow,
-    groups: "PerRow | None",
+    groups: PerRow | None,
     subject: str,
     classes: Sequence[Hashable] | None,
     fit_encoding: Callable[[pd.DataFrame, Series], Encoding],
@@ -275,7 +275,7 @@ def labelled_rows(
     return Rows(X[kept], labels, None if given is None else given[kept], kept)
 
 
-def predict_every_row(model: Any, table: pd.DataFrame, times: "Series | None") -> JointPrediction:
+def predict_every_row(model: Any, table: pd.DataFrame, times: Series | None) -> JointPrediction:
     """Rows that are scored have labels, so each is a target, even one without features."""
     if isinstance(model, Estimator):
         return model.trained_.predict(table, every_row=True, earlier_only=times)

@@ -30,7 +30,7 @@ MOST_SUBGROUPS = 30
 BLANK = "(blank)"
 
 
-def read_subgroups(table: pd.DataFrame, names: Names, groups: "Series | None") -> pd.DataFrame:
+def read_subgroups(table: pd.DataFrame, names: Names, groups: Series | None) -> pd.DataFrame:
     """A categorical column for each name, and for any `groups`. A measurement is cut in thirds."""
     columns = {} if groups is None else {str(groups.name): _levels(groups)}
     for cells in (per_row(table, str(name), "subgroups") for name in as_list(names)):
@@ -46,7 +46,7 @@ def read_subgroups(table: pd.DataFrame, names: Names, groups: "Series | None") -
     return pd.DataFrame(columns, range(len(table)))
 
 
-def _levels(cells: Series) -> "pd.Categorical[str]":
+def _levels(cells: Series) -> pd.Categorical[str]:
     """Letter case and spaces do not count, as for a covariate."""
     texts = spelled(cells).mask(is_unmeasured(cells), BLANK).reset_index(drop=True)
     texts = texts.groupby(keys_of(texts)).transform("first")
@@ -57,7 +57,7 @@ def _levels(cells: Series) -> "pd.Categorical[str]":
     )
 
 
-def _thirds(cells: Series) -> "pd.Categorical[str]":
+def _thirds(cells: Series) -> pd.Categorical[str]:
     values = numbers(cells.to_frame(), [str(cells.name)], missing=is_unmeasured)[:, 0]
     cuts = np.unique(np.nanquantile(values, [1 / 3, 2 / 3], method="lower"))
     names = [f"up to {cuts[0]:g}", *[f"over {cuts[0]:g}, up to {cut:g}" for cut in cuts[1:]]]
@@ -75,9 +75,7 @@ class Reading:
     cut: float | None = None  # from which a rating is a positive call
 
     @staticmethod
-    def of(
-        table: pd.DataFrame, text: str, classes: Index, costs: Costs, scored: Array
-    ) -> "Reading":
+    def of(table: pd.DataFrame, text: str, classes: Index, costs: Costs, scored: Array) -> Reading:
         """From a column's name, perhaps with a cut, as in `pirads>=4`."""
         if costs.is_positive is None:
             raise InputError(
@@ -90,7 +88,7 @@ class Reading:
                 f"Column {name!r} is blank in {row_listing(cells.index[blank])}. A paired "
                 "comparison needs every labelled target: fill those in, or remove them."
             )
-        if np.isnan(to_floats(cells)).all() and cut is None:
+        if cut is None and _are_classes(cells, classes, costs.is_positive):
             values[scored] = costs.is_positive[_class_numbers(cells, classes)]
         else:
             values[scored] = numbers(cells.to_frame(), [name])[:, 0]
@@ -100,7 +98,7 @@ class Reading:
             name, values, cut is None and bool(((values >= 0) & (values <= 1)).all()), cut
         )
 
-    def only(self, rows: Array) -> "Reading":
+    def only(self, rows: Array) -> Reading:
         return replace(self, values=self.values[rows])
 
     def risk(self, is_positive: Array) -> Array:
@@ -123,7 +121,7 @@ class Reading:
         p = None if risk is None else np.where(is_positive, risk[:, None], 1 - risk[:, None])
         return Answers(p, decided, called, risk, values)
 
-    def of_subjects(self, is_positive: Array, subjects: Array, rows: Array) -> "Reading":
+    def of_subjects(self, is_positive: Array, subjects: Array, rows: Array) -> Reading:
         """A subject has its highest rating."""
         if self.is_probability:
             return replace(self, values=any_of_independent(self.values, subjects)[rows])
@@ -135,6 +133,13 @@ def split_cut(table: pd.DataFrame, text: str) -> tuple[str, float | None]:
     if text not in table.columns and (found := re.fullmatch(r"(.+?) *>= *(-?\d*\.?\d+)", text)):
         return find(table, found[1]), float(found[2])
     return find(table, text), None
+
+
+def _are_classes(cells: Series, classes: Index, is_positive: Array) -> bool:
+    """Text; or codes of classes that would be read backwards as ratings, as 1 for malignant."""
+    values, codes = to_floats(cells), to_floats(classes.to_series())
+    is_backwards = codes[is_positive].min() < codes[~is_positive].max()
+    return bool(np.isnan(values).all() or (is_backwards and np.isin(values, codes).all()))
 
 
 def _class_numbers(cells: Series, classes: Index) -> Sequence[int]:

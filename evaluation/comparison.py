@@ -82,11 +82,11 @@ def rank(by_subject: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def _total(terms: pd.DataFrame) -> "pd.Series[float]":
+def _total(terms: pd.DataFrame) -> pd.Series[float]:
     return terms.sum(axis=1, skipna=False)
 
 
-def _standard_error(terms: pd.DataFrame) -> "pd.Series[float]":
+def _standard_error(terms: pd.DataFrame) -> pd.Series[float]:
     """Of the total."""
     return terms.std(axis=1) * float(np.sqrt(terms.shape[1]))
 

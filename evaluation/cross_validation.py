@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import product
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,15 @@ from ..data.histories import read_times
 from ..estimators.specification import METHODS
 from ..extensions.blank_labels import tell_blank_labels
 from ..models.kernels import Kernel
-from .assessment import ALONE, CLASS_RATES, Assessment, Thresholds, check_reveal, simplest_baselines
+from .assessment import (
+    ALONE,
+    CLASS_RATES,
+    Assessment,
+    Thresholds,
+    check_reveal,
+    earlier_only_fact,
+    simplest_baselines,
+)
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda, refitted
 from .candidates import Candidate, Steps, variants
 from .columns import Reading, read_subgroups, split_cut
@@ -27,7 +35,6 @@ from .predicted import Costs, Predicted
 
 BASELINES = ("alone", "BDA", "LDA", "QDA", "logistic", "rates")
 SIMPLEST = ("alone", "rates")
-Result = TypeVar("Result")
 
 BY_TARGET: dict[str, Baseline] = {
     "LDA": lda,
@@ -50,13 +57,13 @@ def cross_validate(
     y: PerRow,
     cv: Any = None,
     *,
-    groups: "PerRow | None" = None,
+    groups: PerRow | None = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
     wanted_sensitivity: float | None = None,
     subgroups: Names = None,
     against: Any = None,
-    earlier_only: "PerRow | None" = None,
+    earlier_only: PerRow | None = None,
     reveal: float | None = None,
     kernels: Sequence[Kernel | str] | str | None = None,
     methods: Sequence[str] | str | None = None,
@@ -234,7 +241,7 @@ def read_against(against: Any) -> tuple[list[str], dict[str, Baseline]]:
 def _inner_thresholds(
     sensitivity: float,
     table: pd.DataFrame,
-    by_row: Mapping[str, "Series | None"],
+    by_row: Mapping[str, Series | None],
     options: Mapping[str, Any],
     trial: Trial,
     rows: Array,
@@ -262,7 +269,7 @@ def _refit(
     return trial.refit(candidates[name], predicted[name], share, seed)
 
 
-def _of_each(
+def _of_each[Result](
     work: Callable[[str], Result], names: Iterable[str], *, skip_failures: bool
 ) -> dict[str, Result]:
     done, failures = {}, {}
@@ -334,8 +341,7 @@ def _facts(
     method = " and ".join(methods)
     if method and (others := [name for name, each in candidates.items() if each.method is None]):
         method += f" (not for {', '.join(others)})"
-    if trial.times is not None:
-        facts["Earlier only"] = f"no target is classified with any of a later {trial.times.name}"
+    facts |= earlier_only_fact(trial.times)
     return facts | {
         "Held out": folds,
         "Method": method,

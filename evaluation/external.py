@@ -29,7 +29,14 @@ from ..estimators.trained import Trained
 from ..estimators.uncertainty import USUAL_REFITS, half_sample
 from ..extensions.composition import composition_by_design
 from ..extensions.recalibration import Recalibration
-from .assessment import ALONE, CLASS_RATES, Assessment, check_reveal, simplest_baselines
+from .assessment import (
+    ALONE,
+    CLASS_RATES,
+    Assessment,
+    check_reveal,
+    earlier_only_fact,
+    simplest_baselines,
+)
 from .candidates import Rows, Steps, labelled_rows, name_of, predict_every_row
 from .columns import Reading, read_subgroups
 from .folds import Units
@@ -43,12 +50,12 @@ def score_model(
     X: pd.DataFrame,
     y: PerRow,
     *,
-    groups: "PerRow | None" = None,
+    groups: PerRow | None = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
     subgroups: Names = None,
     against: Names = None,
-    earlier_only: "PerRow | None" = None,
+    earlier_only: PerRow | None = None,
     reveal: float | None = None,
     classes: Sequence[Hashable] | None = None,
     seed: int = 0,
@@ -107,13 +114,12 @@ def score_model(
         facts["Held out"] = f"nothing: this is {source}"
     if times is not None:
         truth = replace(truth, is_whole=~truth.is_whole)
-        facts["Earlier only"] = f"no target is classified with any of a later {times.name}"
     rates = first.model.trained_.predictor[1] if isinstance(first.model, Estimator) else None
     return Assessment(
         truth,
         predicted,
         costs,
-        facts,
+        facts | earlier_only_fact(times),
         partial(simplest_baselines, predicted, truth, rates, alone=True),
         seed,
         against={name: [name + ALONE, CLASS_RATES] for name in predicted},
@@ -191,7 +197,7 @@ def _labelled(
     steps: Steps,
     X: pd.DataFrame,
     y: PerRow,
-    groups: "PerRow | None",
+    groups: PerRow | None,
     classes: Sequence[Hashable] | None,
 ) -> tuple[Rows, PartialCohort]:
     """The table's targets, and their subjects and labels in the model's terms."""

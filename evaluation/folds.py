@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,6 @@ from ..data.arrays import Array
 from ..data.cohort import Targets
 from ..data.columns import Index, Series, is_unmeasured, require_filled
 from ..data.errors import InputError, held_warnings, listing, progress, warn
-
-Result = TypeVar("Result")
 
 FEW_GROUPS = 20
 
@@ -27,7 +25,7 @@ class Units(NamedTuple):
     name: str
 
     @staticmethod
-    def of(targets: Targets, groups: "Series | None") -> "Units":
+    def of(targets: Targets, groups: Series | None) -> Units:
         if groups is None:
             return Units(np.arange(targets.n_subjects), "subject")
         require_filled(groups.to_frame(), groups, is_unmeasured(groups), "group")
@@ -68,7 +66,7 @@ class Folds:
     training: list[Array] | None = None  # None: all others, and every subject is held out once
 
     @staticmethod
-    def read(cv: Any, units: Units, targets: Targets, X: pd.DataFrame, y: Series) -> "Folds":
+    def read(cv: Any, units: Units, targets: Targets, X: pd.DataFrame, y: Series) -> Folds:
         """From the `cv` of `cross_validate`."""
         if units.size < 2:
             raise InputError(f"There is only one {units.name}, so none can be held out.")
@@ -94,7 +92,7 @@ class Folds:
         return Folds._from_rows(splits, units, targets)
 
     @staticmethod
-    def dealt(units: Units, count: int) -> "Folds":
+    def dealt(units: Units, count: int) -> Folds:
         """Units are dealt to the folds in turn, in order of first appearance."""
         if not 2 <= count <= units.size:
             raise InputError(
@@ -105,7 +103,7 @@ class Folds:
         return Folds(units, np.split(np.argsort(fold, kind="stable"), ends[:-1]))
 
     @staticmethod
-    def _from_rows(splits: list[tuple[Array, Array]], units: Units, targets: Targets) -> "Folds":
+    def _from_rows(splits: list[tuple[Array, Array]], units: Units, targets: Targets) -> Folds:
         unit_of_row, training, held_out = units.of_subject[targets.subjects], [], []
         for train, test in splits:
             side = np.zeros(len(unit_of_row), int)
@@ -129,13 +127,13 @@ class Folds:
             return Folds(units, held_out, training)
         return Folds(units) if len(held_out) == n else Folds(units, held_out)
 
-    def merged(self, most: int) -> "Folds":
+    def merged(self, most: int) -> Folds:
         """Into `most` folds at most, each with a fit of its own. A splitter's own splits stay."""
         if self.held_out is not None and (self.training is not None or len(self) <= most):
             return self
         return Folds.dealt(self.units, min(most, self.units.size))
 
-    def thinned(self, share: float, seed: int) -> "Folds":
+    def thinned(self, share: float, seed: int) -> Folds:
         """Each fold trains on a random share of its subjects, which holds any smaller share."""
         training = []
         for number in range(len(self)):
@@ -164,7 +162,7 @@ class Folds:
         return f"{len(self)} folds of {size} {name}s"
 
 
-def in_each_fold(
+def in_each_fold[Result](
     task: Callable[[int], Result], held_out: Sequence[Array], ids: Index, n_jobs: int | None
 ) -> list[Result]:
     """Run `task` on each fold's number. Errors name the fold, and warnings reach the caller.
@@ -180,7 +178,7 @@ def in_each_fold(
     return [result for result, _ in done]
 
 
-def _run(
+def _run[Result](
     task: Callable[[int], Result], number: int, fold: Array, ids: Index
 ) -> tuple[Result, list[str]]:
     with held_warnings(in_fold=True) as said:

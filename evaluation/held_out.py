@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,6 @@ from .folds import Folds, in_each_fold
 from .predicted import Predicted, Truth
 from .reduction import screened_by
 
-Result = TypeVar("Result")
 Baseline = Callable[[Cohort, SubjectFolds], Array]
 
 
@@ -40,7 +39,7 @@ class Fold(NamedTuple):
     y_train: Series
     test: pd.DataFrame
     y_test: Series
-    times: "Series | None"
+    times: Series | None
 
 
 # A fold is refitted if the whole cohort's nodes resolve its posterior worse than this.
@@ -60,7 +59,7 @@ class Trial:
     cohort: PartialCohort  # for its subjects and labels
     folds: Folds
     n_jobs: int | None
-    times: "Series | None" = None  # if each target is predicted without later ones
+    times: Series | None = None  # if each target is predicted without later ones
 
     def truth(self, groupings: pd.DataFrame) -> tuple[Truth, Array]:
         """The held-out rows, and which of the table's they are."""
@@ -74,7 +73,7 @@ class Trial:
             truth, subjects=pd.factorize(splits * self.cohort.n_subjects + truth.subjects)[0]
         ), rows
 
-    def in_each_split(self, task: Callable[[Array], Result]) -> list[Result]:
+    def in_each_split[Result](self, task: Callable[[Array], Result]) -> list[Result]:
         """On the training rows of each of the truth's splits."""
         few = self._few
         return few._each_number(partial(few._on_training, task))
@@ -120,7 +119,7 @@ class Trial:
         return like.steps.front is None and self.folds.training is None
 
     @cached_property
-    def _few(self) -> "Trial":
+    def _few(self) -> Trial:
         """In so few folds that each can afford more work."""
         return replace(
             self,
@@ -129,7 +128,7 @@ class Trial:
             ),
         )
 
-    def _on_training(self, task: Callable[[Array], Result], number: int) -> Result:
+    def _on_training[Result](self, task: Callable[[Array], Result], number: int) -> Result:
         return task(self._rows(self.folds[number][0]))
 
     def _rows(self, subjects: Array) -> Array:
@@ -145,17 +144,17 @@ class Trial:
     def _order(self) -> Array:
         return np.argsort(self._held_out[0], kind="stable")
 
-    def _each_number(self, task: Callable[[int], Result]) -> list[Result]:
+    def _each_number[Result](self, task: Callable[[int], Result]) -> list[Result]:
         held_out = [self.folds[number][1] for number in range(len(self.folds))]
         return in_each_fold(task, held_out, self.cohort.subject_ids, self.n_jobs)
 
-    def _in_each_fold(
+    def _in_each_fold[Result](
         self, task: Callable[..., Result], *arguments: Any
     ) -> list[tuple[Result, tuple[str, ...]]]:
         """Each fold's result, and the features that its screening kept."""
         return self._each_number(partial(self._run, task, arguments))
 
-    def _run(
+    def _run[Result](
         self, task: Callable[..., Result], arguments: tuple[Any, ...], number: int
     ) -> tuple[Result, tuple[str, ...]]:
         (training, held_out), (steps, *others) = map(self._rows, self.folds[number]), arguments

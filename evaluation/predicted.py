@@ -40,7 +40,7 @@ class Truth:
     is_ordered: bool
 
     @staticmethod
-    def of(cohort: PartialCohort, units: Units, groupings: pd.DataFrame) -> "Truth":
+    def of(cohort: PartialCohort, units: Units, groupings: pd.DataFrame) -> Truth:
         subjects = cohort.subjects
         groups, none = units.of_subject[subjects], np.zeros(len(subjects), int)
         return Truth(
@@ -57,11 +57,11 @@ class Truth:
             is_ordered=cohort.is_ordered,
         )
 
-    def take(self, rows: Array) -> "Truth":
+    def take(self, rows: Array) -> Truth:
         arrays = {name: getattr(self, name)[rows] for name in BY_ROW}
         return replace(self, groupings=self.groupings.iloc[rows], **arrays)
 
-    def only(self, scored: Array) -> "Truth":
+    def only(self, scored: Array) -> Truth:
         is_whole = self.is_whole & (np.bincount(self.subjects, ~scored) == 0)[self.subjects]
         part = replace(self, is_whole=is_whole).take(np.flatnonzero(scored))
         return replace(part, subjects=np.unique(part.subjects, return_inverse=True)[1])
@@ -78,7 +78,7 @@ class Costs(NamedTuple):
         positive: object,
         alpha: float | Sequence[float] | None,
         sensitivity: float | None = None,
-    ) -> "Costs":
+    ) -> Costs:
         if alpha is None:
             alpha = () if positive is None else PAPER_ALPHAS
         alphas = tuple(np.atleast_1d(alpha).tolist())
@@ -136,19 +136,19 @@ class Predicted:
     chosen: Sequence[tuple[str, ...]] = ()  # the features that each fold's screening kept
 
     @staticmethod
-    def of(joints: Sequence[JointPrediction], order: Array | None = None) -> "Predicted":
+    def of(joints: Sequence[JointPrediction], order: Array | None = None) -> Predicted:
         return Predicted(np.empty(0), joints, order)._anew()
 
-    def only(self, scored: Array) -> "Predicted":
+    def only(self, scored: Array) -> Predicted:
         order = np.flatnonzero(scored) if self.order is None else self.order[scored]
         return replace(self, probabilities=self.probabilities[scored], order=order)
 
-    def knowing(self, labels: Array) -> "Predicted":
+    def knowing(self, labels: Array) -> Predicted:
         """From the same fits, given these class numbers of its rows; -1 where unknown."""
         joints = [joint._knowing(own) for joint, own in self.by_joint(labels)]
         return replace(self, joints=joints)._anew()
 
-    def alone(self) -> "Predicted":
+    def alone(self) -> Predicted:
         """From the same fits, with each target as a subject of its own."""
         return Predicted(self.gathered(lambda joint: joint._alone))
 
@@ -174,7 +174,7 @@ class Predicted:
         best = self.gathered(lambda j: j.classes.get_indexer(pd.Index(j.most_probable())))
         return costs.answers(self.probabilities, thresholds, {"MAP": best})
 
-    def of_subjects(self, is_positive: Array, subjects: Array, rows: Array) -> "OfSubjects":
+    def of_subjects(self, is_positive: Array, subjects: Array, rows: Array) -> OfSubjects:
         """Whether the subjects of some `rows` have any positive target."""
         if self.joints:
             some = self.gathered(lambda j: j.subjects.map(j.any_positive(j.classes[is_positive])))
@@ -182,7 +182,7 @@ class Predicted:
             some = any_of_independent(self.risk(is_positive), subjects)
         return OfSubjects(np.column_stack([1 - some[rows], some[rows]]))
 
-    def _anew(self) -> "Predicted":
+    def _anew(self) -> Predicted:
         return replace(self, probabilities=self.gathered(lambda joint: joint.probabilities))
 
 

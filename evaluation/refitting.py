@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from .scoreboard import EQUAL_COSTS, Scoreboard, with_interval
 from .scores import SMALLEST_PROBABILITY
 
 # From a model's name and a share of each fold's training subjects, to their number and its answers.
-Refit: TypeAlias = Callable[[str, float], tuple[int, Predicted]]
+type Refit = Callable[[str, float], tuple[int, Predicted]]
 
 SHARES = (0.25, 0.5, 0.75, 1.0)
 MOST_EXPLAINED = 4000  # targets; of more, whole subjects are sampled

@@ -23,11 +23,11 @@ class Resamples(NamedTuple):
     n_strata: int = 1
 
     @staticmethod
-    def original(n_targets: int) -> "Resamples":
+    def original(n_targets: int) -> Resamples:
         return Resamples(np.zeros(n_targets, int), np.ones((1, 1)))
 
     @staticmethod
-    def draw(units: Array, count: int, seed: int, strata: Array | int = 0) -> "Resamples":
+    def draw(units: Array, count: int, seed: int, strata: Array | int = 0) -> Resamples:
         """Every resample has as many units from each of the targets' `strata` as there are."""
         rng, units = np.random.default_rng(seed), np.unique(units, return_inverse=True)[1]
         of_unit, bundles = np.empty((2, units.max() + 1), int)
@@ -76,11 +76,11 @@ class Resamples(NamedTuple):
         if np.isnan(share) or np.isnan(draws).all():
             return np.full(2, np.nan)
         if 0 < share < 1:
-            inverse = np.nanvar(draws) / (share * (1 - share))
+            inverse = float(np.nanvar(draws)) / (share * (1 - share))
             inverse = max(inverse, 1 / among[0].sum()) if len(among) == 1 else inverse
         else:
             sizes = [np.bincount(self.units, rows) for rows in among]
-            inverse = max(own @ own / own.sum() ** 2 for own in sizes)
+            inverse = max(float(own @ own / own.sum() ** 2) for own in sizes)
         z2 = self.reach**2 * inverse
         half = np.sqrt(z2 * share * (1 - share) + z2**2 / 4)
         return np.asarray(((share + z2 / 2 + np.array([-half, half])) / (1 + z2)).clip(0, 1))

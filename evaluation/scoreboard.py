@@ -34,7 +34,7 @@ class Answers:
     risk: Array | None = None  # of being positive
     ranks: Array | None = None  # higher for the more suspicious
 
-    def only(self, rows: Array) -> "Answers":
+    def only(self, rows: Array) -> Answers:
         def cut(values: Array | None) -> Array | None:
             return None if values is None else values[rows]
 
@@ -179,7 +179,7 @@ class Scoreboard:
     def resamples(self) -> Resamples:
         return Resamples.draw(self.units, RESAMPLES, self.seed, self.strata)
 
-    def only(self, rows: Array, names: Sequence[str]) -> "Scoreboard":
+    def only(self, rows: Array, names: Sequence[str]) -> Scoreboard:
         return replace(
             self,
             labels=self.labels[rows],
@@ -307,20 +307,18 @@ class Scoreboard:
         return table.assign(outcome=np.array(["worse", "unclear", "better"])[gain + 1])
 
 
-def direction(scores: "pd.Series[str] | pd.Index[str]") -> Array:
+def direction(scores: pd.Series[str] | pd.Index[str]) -> Array:
     """1 for the scores that are better when higher, and -1 for the others."""
     return np.where(scores.isin(HIGHER_IS_BETTER), 1, -1)
 
 
-def widened(values: "pd.Series[Any]") -> pd.DataFrame:
+def widened(values: pd.Series[Any]) -> pd.DataFrame:
     """With a column for each score, and rows and columns in the order that they came in."""
     index: Any = values.index
     rows, scores = index.droplevel("score").unique(), index.unique("score")
     return values.unstack("score").reindex(index=rows, columns=scores).rename_axis(columns=None)
 
 
-def with_interval(
-    estimates: "pd.Series[float]", draws: Array, resamples: Resamples
-) -> pd.DataFrame:
+def with_interval(estimates: pd.Series[float], draws: Array, resamples: Resamples) -> pd.DataFrame:
     lower, upper = resamples.percentiles(draws)
     return estimates.to_frame("estimate").assign(lower=lower, upper=upper)

@@ -77,7 +77,7 @@ class Ranking(NamedTuple):
     not_above: Array
 
     @staticmethod
-    def of(truth: Array, values: Array) -> "Ranking":
+    def of(truth: Array, values: Array) -> Ranking:
         order = np.argsort(values, kind="stable")
         positives, negatives = order[truth[order]], order[~truth[order]]
         below = np.searchsorted(values[negatives], values[positives], "left")

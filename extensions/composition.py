@@ -33,7 +33,7 @@ class AnyComposition(LearnedLabels):
         )
 
     @staticmethod
-    def for_cohort(cohort: Cohort) -> "AnyComposition":
+    def for_cohort(cohort: Cohort) -> AnyComposition:
         whole = cohort.filled_by_class()
         return AnyComposition(whole.class_rates, correlation_within_blocks(whole))
 
@@ -74,7 +74,7 @@ def _kinds(cohort: Cohort) -> Iterator[_Kind]:
     # A prior learned from such a rule is sharp enough to do harm after a few exceptions too.
     unusual = "differs in its class counts from the others of its size"
     yield _Kind(unusual, *_unusual_counts(counts, rates), share=1 / 10)
-    mixed = ((counts > 0).sum(1) > 1).sum(), (1 - (rates ** sizes[:, None]).sum(1)).sum()
+    mixed = int(((counts > 0).sum(1) > 1).sum()), (1 - (rates ** sizes[:, None]).sum(1)).sum()
     yield _Kind("has more than one class", *mixed, share=1 / 10, is_mixed=True)
     for label, own, rate in zip(cohort.classes, counts.T, rates, strict=True):
         name, most = repr(str(label)), own.max()
@@ -91,7 +91,7 @@ def _unusual_counts(counts: Array, rates: Array) -> tuple[int, float]:
     for n in np.unique(sizes[sizes > 1]):
         alike = np.unique(counts[sizes == n], axis=0, return_counts=True)[1]
         likeliest = _chance(((n + 1) * rates).astype(int), n, rates).min()
-        seen += alike.sum() - alike.max()
+        seen += int(alike.sum() - alike.max())
         expected += (alike.sum() - 1) * (1 - likeliest)
     return seen, expected
 

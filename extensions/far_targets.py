@@ -35,7 +35,7 @@ class FarTest:
     limit: float = LEAST_LIMIT
 
     @staticmethod
-    def of(cohort: Cohort) -> "FarTest":
+    def of(cohort: Cohort) -> FarTest:
         cohort = cohort.without_slopes()
         cohort = cohort.take_subjects(np.flatnonzero(sampled_subjects(cohort, MOST_TARGETS, 0)))
         outlying = outlying_cells(cohort.features, cohort.labels, cohort.encoding)

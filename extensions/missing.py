@@ -72,7 +72,7 @@ class Imputing(Student):
     noise: Array  # (1, nodes, targets, features + 1): standard normal, the same for every subject
 
     @staticmethod
-    def drawn_from(nodes: Student, rng: np.random.Generator) -> "Imputing":
+    def drawn_from(nodes: Student, rng: np.random.Generator) -> Imputing:
         """With the kernel's parameters spread evenly over any first few nodes."""
         n_classes, m = nodes.mean.shape[2], nodes.n_features
         count = affordable_draws(*nodes.mean.shape[2:])

@@ -40,7 +40,7 @@ class Recalibration:
         halves: Sequence[Array],
         design: Design | None,
         seed: int,
-    ) -> "Recalibration":
+    ) -> Recalibration:
         """To the model's probabilities of the cohort. `halves` are rows."""
 
         def pooled(rows: Array) -> Pool:

@@ -114,7 +114,7 @@ class _Axes(NamedTuple):
     uncertainty: Array  # R^-1
 
     @staticmethod
-    def of(cohort: Cohort, rho: float) -> "_Axes":
+    def of(cohort: Cohort, rho: float) -> _Axes:
         gram = blocks_of(cohort, Compound(rho)).at({}).gram[0]
         p = 1 + cohort.n_slopes
         gram[:, 1:p, 1:p] += WEAK_WEIGHT * cohort.design_sums.undetermined

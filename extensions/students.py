@@ -17,7 +17,7 @@ class Students:
     dof: Array  # (classes,)
 
     @staticmethod
-    def of(nodes: Student) -> "Students":
+    def of(nodes: Student) -> Students:
         """The closed form at its first node, for a target whose subject has no others."""
         root = invert_triangular(nodes.whitener[0, 0])
         dof = nodes.dof[0, 0] - nodes.mean.shape[-1] + 1

@@ -45,7 +45,7 @@ class Configurations:
     @staticmethod
     def enumerated(
         batch: Batch, n_classes: int, probabilities: Array, log_evidence: Array, error: Array
-    ) -> "Configurations":
+    ) -> Configurations:
         """From all `probabilities` (configurations, subjects), and each subject's `error`."""
         n = batch.rows.shape[1]
         marginals = marginalise(probabilities, n, n_classes)
@@ -63,7 +63,7 @@ class Configurations:
     @staticmethod
     def unlisted(
         batch: Batch, marginals: Array, error: Array, log_evidence: Array, *, exact: bool
-    ) -> "Configurations":
+    ) -> Configurations:
         """For a query that asks for no more. `exact` says what their list would be."""
         labels, weights = np.empty((0, marginals.shape[1]), np.int8), np.empty((len(marginals), 0))
         return Configurations(batch, labels, exact, weights, marginals, error, log_evidence)
@@ -79,7 +79,7 @@ class Configurations:
             return self.labels, self.weights
         return self.find_top()
 
-    def take(self, run: slice) -> "Configurations":
+    def take(self, run: slice) -> Configurations:
         if len(self.batch.groups) == 1:
             return self
         by_subject = ("weights", "marginals", "error", "log_evidence")
@@ -231,7 +231,7 @@ class ConfigurationPosterior:
             return self._kept[number].take(one)
         return job._replace(batch=job.batch.take(one)).run()
 
-    def knowing(self, labels: Array) -> "ConfigurationPosterior":
+    def knowing(self, labels: Array) -> ConfigurationPosterior:
         """The same subjects, given these class numbers of their targets; -1 where unknown."""
         priors = {id(job.query.prior): job.query.prior for job in self.jobs}
         informed = {key: prior.knowing(labels) for key, prior in priors.items()}

@@ -7,7 +7,7 @@ Only a loss that does not add needs a search among whole configurations.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,11 +17,11 @@ from ..data.columns import Index, class_number, positive_classes
 from ..data.errors import InputError, listing
 from .configurations import Configurations
 
-LossFunction: TypeAlias = Callable[[tuple[Any, ...], tuple[Any, ...]], float]
-LossSpec: TypeAlias = pd.DataFrame | LossFunction | None
+type LossFunction = Callable[[tuple[Any, ...], tuple[Any, ...]], float]
+type LossSpec = pd.DataFrame | LossFunction | None
 
 # From true configurations (T, n) and decisions (D, n), as class numbers, to costs (T, D).
-PairCosts: TypeAlias = Callable[[Array, Array], Array]
+type PairCosts = Callable[[Array, Array], Array]
 
 # Up to this many configurations, the loss of every pair is tabulated once for a whole batch.
 TABULATED = 512
@@ -45,7 +45,7 @@ class Loss:
         positive: object = None,
         loss: LossSpec = None,
         miss_all: float = 0.0,
-    ) -> "Loss":
+    ) -> Loss:
         """From the options of `JointPrediction.decide`."""
         if alpha is not None and loss is not None:
             raise InputError("Give alpha or a loss, not both.")

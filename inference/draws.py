@@ -45,7 +45,7 @@ class Draws:
     log_priors: dict[str, Array] = field(default_factory=dict)  # where only PyMC knows the prior
 
     @staticmethod
-    def constant(sampling: Sampling, values: Mapping[str, Any]) -> "Draws":
+    def constant(sampling: Sampling, values: Mapping[str, Any]) -> Draws:
         """An estimate in the shape of draws: each is the same."""
         shape = sampling.chains, sampling.draws
         return Draws(shape, {k: np.broadcast_to(v, shape + np.shape(v)) for k, v in values.items()})
@@ -54,10 +54,10 @@ class Draws:
     def is_constant(self) -> bool:
         return all((value == value[0, 0]).all() for value in self.variables.values())
 
-    def only(self, names: Iterable[str]) -> "Draws":
+    def only(self, names: Iterable[str]) -> Draws:
         return replace(self, variables={name: self.variables[name] for name in names})
 
-    def with_flat(self, flat: Mapping[str, Array]) -> "Draws":
+    def with_flat(self, flat: Mapping[str, Array]) -> Draws:
         """With more variables, each (draws in all, ...)."""
         shaped = {name: value.reshape(self.shape + value.shape[1:]) for name, value in flat.items()}
         return replace(self, variables=self.variables | shaped)
@@ -70,7 +70,7 @@ class Draws:
     def flat(self) -> dict[str, Array]:
         return {name: v.reshape(self.count, *v.shape[2:]) for name, v in self.variables.items()}
 
-    def thinned(self, most: int) -> "Draws":
+    def thinned(self, most: int) -> Draws:
         """Every so many draws of each chain, to leave at most about `most` in all."""
         every = -(-self.count // max(most, self.shape[0]))
         variables, statistics, log_priors = (

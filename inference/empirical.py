@@ -5,7 +5,7 @@ Points are the kernel's free parameters on the real line; see `Parameters`.
 
 from collections.abc import Callable
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -15,7 +15,7 @@ from ..data.errors import InputError, warn
 from ..models.closed_form import ClosedForm
 from ..models.priors import REACH
 
-LogDensity: TypeAlias = Callable[[Array], Array]  # points (count, size) to (count,)
+type LogDensity = Callable[[Array], Array]  # points (count, size) to (count,)
 
 WIDEST_SD = 2.0
 

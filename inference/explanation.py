@@ -6,7 +6,7 @@ labels. The columns share their step by Shapley's values, where one that is not 
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from ..data.errors import progress
 from .configurations import ConfigurationPosterior, Job, Query, plan
 
 # From probabilities (targets, ..., classes) and those targets' numbers, to values (targets, ...).
-Measure: TypeAlias = Callable[[Array, Array], Array]
+type Measure = Callable[[Array, Array], Array]
 
 PRIOR, OTHER_TARGETS, KNOWN_LABELS = "prior", "other targets", "known labels"
 
@@ -35,13 +35,13 @@ class Subsets(NamedTuple):
     weights: Array  # (subsets, columns): from the subsets' values to the columns' parts
 
     @staticmethod
-    def all(m: int) -> "Subsets":
+    def all(m: int) -> Subsets:
         is_known = (np.arange(1 << m)[:, None] >> np.arange(m) & 1).astype(bool)
         others = is_known.sum(1, keepdims=True) - is_known
         return Subsets(is_known, np.where(is_known, 1, -1) / (m * comb(m - 1, others)))
 
     @staticmethod
-    def sampled(m: int, pairs: int, rng: np.random.Generator) -> "Subsets":
+    def sampled(m: int, pairs: int, rng: np.random.Generator) -> Subsets:
         """Along random orders and their reverses, in each of which the parts add up exactly."""
         ranks = np.array([rng.permutation(m) for _ in range(pairs)])
         ranks, steps = np.vstack([ranks, m - 1 - ranks])[:, None], np.arange(m + 1)[:, None]

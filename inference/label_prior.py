@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,8 +25,8 @@ from ..data.columns import (
 from ..data.errors import InputError, listing
 from ._subsets import sum_over_targets
 
-ConfigurationWeight: TypeAlias = Callable[[tuple[Any, ...]], float]
-PriorSpec: TypeAlias = "Mapping[Any, Any] | pd.DataFrame | PerRow | ConfigurationWeight | None"
+type ConfigurationWeight = Callable[[tuple[Any, ...]], float]
+type PriorSpec = Mapping[Any, Any] | pd.DataFrame | PerRow | ConfigurationWeight | None
 
 # Probabilities typed to two or three digits, such as thirds, still count as summing to 1.
 SUM_TOLERANCE = 0.011
@@ -67,7 +67,7 @@ class LabelPrior:
     _tables: dict[int, Array] = field(default_factory=dict, repr=False)
 
     @staticmethod
-    def at_rates(classes: Index, rates: Array) -> "LabelPrior":
+    def at_rates(classes: Index, rates: Array) -> LabelPrior:
         """The paper's prior: each target has the same `rates`, whatever the others' classes."""
         return LabelPrior(classes, np.log(rates)[None])
 
@@ -77,9 +77,9 @@ class LabelPrior:
         classes: Index,
         rates: Array,
         prior: PriorSpec = None,
-        known: "PerRow | None" = None,
+        known: PerRow | None = None,
         positive: object = None,
-    ) -> "LabelPrior":
+    ) -> LabelPrior:
         """From the options of `predict_joint`; `rates` are the training rates."""
         function = prior if callable(prior) else None
         if callable(prior):
@@ -99,16 +99,16 @@ class LabelPrior:
         shared = len(self.log_factors) == 1
         return np.asarray(self.log_factors[np.zeros_like(rows) if shared else rows])
 
-    def take(self, rows: Array) -> "LabelPrior":
+    def take(self, rows: Array) -> LabelPrior:
         """For a table of these rows."""
         own, unaided = (f if len(f) == 1 else f[rows] for f in (self.log_factors, self._unaided))
         return replace(self, log_factors=own, unaided=unaided)
 
-    def for_lone_targets(self) -> "LabelPrior":
+    def for_lone_targets(self) -> LabelPrior:
         """Without known labels, or anything else that takes a whole subject."""
         return LabelPrior(self.classes, self._unaided)
 
-    def without_known(self) -> "LabelPrior":
+    def without_known(self) -> LabelPrior:
         flat = np.zeros((1, len(self.classes)))
         return replace(self, log_factors=flat if self.function else self._unaided)
 
@@ -116,13 +116,13 @@ class LabelPrior:
     def _unaided(self) -> Array:
         return self.log_factors if self.unaided is None else self.unaided
 
-    def knowing(self, labels: Array) -> "LabelPrior":
+    def knowing(self, labels: Array) -> LabelPrior:
         """With these class numbers in place of their targets' factors; -1 where unknown."""
         own = np.where(labels[:, None] == np.arange(len(self.classes)), 0.0, -np.inf)
         factors = np.where(labels[:, None] < 0, self.log_factors, own)
         return replace(self, log_factors=factors, unaided=self._unaided)
 
-    def with_rates(self, rates: Array) -> "LabelPrior":
+    def with_rates(self, rates: Array) -> LabelPrior:
         """With these in place of the factors of every target whose label is not known."""
         is_known = np.isinf(self.log_factors).any(1, keepdims=True)
         return replace(self, log_factors=np.where(is_known, self.log_factors, np.log(rates)))

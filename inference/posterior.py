@@ -58,7 +58,7 @@ class Posterior:
             batch, n_classes, found.probabilities, found.log_evidence, error
         )
 
-    def refine(self, targets: Targets, batch: Batch, log_prior: Array) -> tuple["Average", Array]:
+    def refine(self, targets: Targets, batch: Batch, log_prior: Array) -> tuple[Average, Array]:
         """Take each subject through the levels until two in a row agree; also return its error."""
         count = len(batch.groups)
         if len(self.members) == 1:
@@ -115,17 +115,17 @@ class Posterior:
         return self.sampled and (len(self.members) == 1 or self.first_wide == 0)
 
     @staticmethod
-    def single(nodes: Predictive) -> "Posterior":
+    def single(nodes: Predictive) -> Posterior:
         """With one level."""
         return Posterior(nodes, np.zeros(nodes.n_nodes, int), 1, sampled=nodes.n_nodes > 1)
 
     @staticmethod
-    def at_point(form: ClosedForm, point: Array) -> "Posterior":
+    def at_point(form: ClosedForm, point: Array) -> Posterior:
         """The closed form at one value of the kernel's parameters."""
         return Posterior.single(_student(form, Rule.of(point[None])))
 
     @staticmethod
-    def of_draws(nodes: Predictive) -> "Posterior":
+    def of_draws(nodes: Predictive) -> Posterior:
         """For draws in a random order: nested levels, each with four times as many as the last."""
         ends = nodes.n_nodes // 4 ** np.arange(4, -1, -1)
         levels = np.searchsorted(ends[ends >= min(8, ends[-1])], np.arange(ends[-1]), "right")
@@ -134,7 +134,7 @@ class Posterior:
     @staticmethod
     def of_rules(
         form: ClosedForm, bulk: Rule, wide: Rule, levels: Array, *, sampled: bool
-    ) -> "Posterior":
+    ) -> Posterior:
         """The closed form at compressions of `bulk`, and then at the `levels` of `wide`."""
         small, size = compress(bulk, form.parameters), form.parameters.size
         if size == 1 and not form.kernel.exchangeable:
@@ -149,7 +149,7 @@ class Posterior:
             tolerance=1e-3 if (size == 1 and form.kernel.exchangeable) or size > 2 else 2e-4,
         )
 
-    def without_draws(self, form: ClosedForm) -> "Posterior":
+    def without_draws(self, form: ClosedForm) -> Posterior:
         """The same posterior with its bulk taken from the wide levels, free of NUTS's error."""
         if not self.sampled:
             return self
@@ -165,7 +165,7 @@ class Posterior:
         n = batch.rows.shape[1]
         return query.can_list(batch) and self.nodes.is_quick_to_enumerate(n, query.effort)
 
-    def _at_level(self, number: int, targets: Targets, batch: Batch, log_prior: Array) -> "Average":
+    def _at_level(self, number: int, targets: Targets, batch: Batch, log_prior: Array) -> Average:
         runs = chunks(len(batch.groups), cells_each=self.cells_per_subject(number))
         return Average.joined(
             average(
@@ -174,9 +174,7 @@ class Posterior:
             for run in runs
         )
 
-    def _compare(
-        self, new: "Average", last: "Average", where: Array | slice
-    ) -> tuple[Array, Array]:
+    def _compare(self, new: Average, last: Average, where: Array | slice) -> tuple[Array, Array]:
         """Whether subjects agree with their `last` level, and the total variation between them."""
         gaps = new.probabilities - last.probabilities[:, where]
         # Draws differ from a quarter of them by root 3 times their own error.
@@ -198,7 +196,7 @@ class Average(NamedTuple):
     share: Array  # (subjects,): the effective share of the nodes, once the subject reweights them
 
     @staticmethod
-    def joined(parts: "Iterable[Average]") -> "Average":
+    def joined(parts: Iterable[Average]) -> Average:
         first, *rest = parts
         fields = zip(first, *rest, strict=True)
         return Average(*(np.concatenate(field, axis=-1) for field in fields)) if rest else first

@@ -32,7 +32,7 @@ class JointPrediction:
         self,
         posterior: ConfigurationPosterior,
         far: Array | Callable[[], Array],
-        target_of_row: "Series | None" = None,
+        target_of_row: Series | None = None,
         alternatives: Callable[[int | None], Alternatives] | None = None,
         *,
         at_training_rates: bool = True,
@@ -281,7 +281,7 @@ class JointPrediction:
 
     def expected_loss(
         self,
-        decision: "PerRow | None" = None,
+        decision: PerRow | None = None,
         *,
         alpha: float | None = None,
         positive: object = None,
@@ -327,7 +327,7 @@ class JointPrediction:
         drops = self._by_target(lambda part: decisions.value_of_verifying(part, cost))
         return self._by_row(drops, "value_of_verifying")
 
-    def _knowing(self, labels: Array) -> "JointPrediction":
+    def _knowing(self, labels: Array) -> JointPrediction:
         """The same prediction, given these class numbers of its rows; -1 where unknown."""
         posterior = self._posterior.knowing(labels[self._rows])
         targets = pd.Series(self._target_of_row, self._index)
@@ -367,7 +367,7 @@ class JointPrediction:
     def _named(self, numbers: Array, name: str) -> Series:
         return self._by_row(self.classes[numbers.astype(int)], name)
 
-    def _by_row(self, values: "Array | Index", name: Hashable) -> Series:
+    def _by_row(self, values: Array | Index, name: Hashable) -> Series:
         found = pd.Series(values[self._target_of_row], self._index, name=name)
         if (filled := self._target_of_row >= 0).all():
             return found

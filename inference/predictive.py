@@ -114,7 +114,7 @@ class Separable(Predictive):
         """log f_c(S) as (2^n, classes, nodes, subjects); without `psi`, the kernel is compound."""
 
     @abstractmethod
-    def as_student(self) -> "Student":
+    def as_student(self) -> Student:
         """The form in which targets can be updated one at a time."""
 
     @abstractmethod
@@ -227,13 +227,13 @@ class Student(Separable):
     @staticmethod
     def of(
         kernel: Kernel, values: Values, log_weights: Array, given: Conditional, n_slopes: int = 0
-    ) -> "Student":
+    ) -> Student:
         if log_weights.ndim == 1:
             log_weights, given = log_weights[None], Conditional(*(part[None] for part in given))
         arrays = given.mean, invert_triangular(given.root), given.weight, given.dof
         return Student(log_weights, kernel, values, *arrays, n_slopes=n_slopes)
 
-    def as_student(self) -> "Student":
+    def as_student(self) -> Student:
         return self
 
     def draws(self, count: int, rng: np.random.Generator) -> dict[str, Array]:
@@ -276,7 +276,7 @@ class Normal(Separable):
     """At draws of mu and Sigma: the matrix normal density of eq. 1."""
 
     @staticmethod
-    def of(kernel: Kernel, draws: Values) -> "Normal":
+    def of(kernel: Kernel, draws: Values) -> Normal:
         """With equal weights on draws of the variables, by their names in `idata_`."""
         mu, slopes = draws["mu"], slopes_in(draws)
         (count, n_classes, m), q = mu.shape, slopes.shape[-2]

@@ -35,7 +35,7 @@ class Rule(NamedTuple):
     log_weights: Array  # (count,), normalised
 
     @staticmethod
-    def of(points: Array, log_weights: Array | None = None) -> "Rule":
+    def of(points: Array, log_weights: Array | None = None) -> Rule:
         log_weights = np.zeros(len(points)) if log_weights is None else log_weights
         kept = log_weights > -np.inf
         return Rule(points[kept], log_weights[kept] - log_sum_exp(log_weights))

@@ -15,7 +15,7 @@ def by_target(
     joint: JointPrediction,
     decision: Series,
     positive: object,
-    drops: "Series | None" = None,
+    drops: Series | None = None,
     ends: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     added = with_positive(joint.probabilities, positive).assign(decision=decision)
@@ -75,7 +75,7 @@ def beside(rows: pd.DataFrame, added: pd.DataFrame) -> pd.DataFrame:
 
 
 def by_subject(
-    joint: JointPrediction, decision: Series, costs: dict[str, Any], drops: "Series | None"
+    joint: JointPrediction, decision: Series, costs: dict[str, Any], drops: Series | None
 ) -> pd.DataFrame:
     subjects = joint.subjects
     best = joint.configurations(top=1).set_index("subject")

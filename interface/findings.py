@@ -120,7 +120,7 @@ def importance(result: Assessment, name: str) -> Finding:
     return Finding(caption, in_brackets(table.head(MOST_COLUMNS)).to_frame("gain"))
 
 
-def selection(shares: "pd.Series[float]") -> Finding:
+def selection(shares: pd.Series[float]) -> Finding:
     caption = (
         f"How often screening chose each feature. The folds chose {(shares > 0).sum()} in all."
     )

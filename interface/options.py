@@ -160,7 +160,7 @@ earlier_only = click.option(
 )
 
 
-def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFrame":
+def read_labelled(path: Path, given: dict[str, Any], *also: str) -> pd.DataFrame:
     from cotarget.data.files.reading import read_rows
 
     required = [given["subject"], given["label"], *also]
@@ -170,8 +170,8 @@ def read_labelled(path: Path, given: dict[str, Any], *also: str) -> "pd.DataFram
 
 
 def as_typed(
-    path: Path, rows: "pd.DataFrame", given: dict[str, Any], measured: Sequence[str] = ()
-) -> "pd.DataFrame":
+    path: Path, rows: pd.DataFrame, given: dict[str, Any], measured: Sequence[str] = ()
+) -> pd.DataFrame:
     """The rows to write back, so that the lesions 1.1 and 1.10 stay apart.
 
     A column that is not `measured` holds numbers only if they are spelled as they were typed.
@@ -191,7 +191,7 @@ def as_typed(
 
 def classifier(
     given: dict[str, Any], kernel: str, method: str, *, with_covariates: bool = True
-) -> "JointClassifier":
+) -> JointClassifier:
     """Where it only stands beside the stack, it is the paper's own, without covariates."""
     from cotarget.estimators.classifiers import JointClassifier
     from cotarget.evaluation.candidates import for_one_model
@@ -214,7 +214,7 @@ def classifier(
     return model
 
 
-def stack_or_copula(given: dict[str, Any]) -> dict[str, "ConditionalEstimator"]:
+def stack_or_copula(given: dict[str, Any]) -> dict[str, ConditionalEstimator]:
     """By name."""
     from cotarget.estimators.conditional import AutoClassifier, CopulaClassifier
 

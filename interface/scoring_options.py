@@ -56,7 +56,7 @@ def kernels(default: str) -> Callable[[options.Command], options.Command]:
     )
 
 
-def read_kernels(texts: Sequence[str]) -> list["Kernel"]:
+def read_kernels(texts: Sequence[str]) -> list[Kernel]:
     from cotarget.evaluation.candidates import PAPER_KERNELS
     from cotarget.models.kernels import as_kernel
 
@@ -145,7 +145,7 @@ def check_outputs(given: dict[str, Any], inputs: Sequence[Path]) -> None:
             )
 
 
-def read_questions(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> dict[str, Any]:
+def read_questions(rows: pd.DataFrame, given: dict[str, Any], subject: str) -> dict[str, Any]:
     """The arguments that `cross_validate`, `score_model` and `report` share."""
     shared = {
         name: given[name] for name in ("positive", "subgroups", "against", "earlier_only", "seed")
@@ -153,7 +153,7 @@ def read_questions(rows: "pd.DataFrame", given: dict[str, Any], subject: str) ->
     return shared | {"alpha": given["alpha"] or None, "groups": read_groups(rows, given, subject)}
 
 
-def read_models(given: dict[str, Any], kernels: Sequence["Kernel"]) -> dict[str, Any]:
+def read_models(given: dict[str, Any], kernels: Sequence[Kernel]) -> dict[str, Any]:
     """By name: any stack, the paper's model with each kernel, and those to compare with."""
     is_stack, is_stated = options.lineup(given)
     models: dict[str, Any] = {**options.stack_or_copula(given)} if is_stack else {}
@@ -174,7 +174,7 @@ def with_versus(models: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     return models
 
 
-def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "Series | None":
+def read_groups(rows: pd.DataFrame, given: dict[str, Any], subject: str) -> Series | None:
     from cotarget.data.columns import cell, find
 
     if given["group"] is None and given["group_pattern"] is None:
@@ -199,11 +199,11 @@ def read_groups(rows: "pd.DataFrame", given: dict[str, Any], subject: str) -> "S
 
 
 def tell_results(
-    result: "Assessment",
+    result: Assessment,
     table: Path,
-    rows: "pd.DataFrame",
+    rows: pd.DataFrame,
     given: dict[str, Any],
-    shifts: "pd.DataFrame | None" = None,
+    shifts: pd.DataFrame | None = None,
 ) -> None:
     """Write the files that were asked for, and print the rest."""
     from cotarget import answers, findings

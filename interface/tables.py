@@ -30,7 +30,7 @@ def formatted(table: pd.DataFrame, form: str = "{:z.3f}") -> pd.DataFrame:
     return table.astype(object).apply(column).rename(columns=HEADINGS)
 
 
-def in_brackets(intervals: pd.DataFrame, form: str = "{:z.3f}", gap: str = " ") -> "pd.Series[str]":
+def in_brackets(intervals: pd.DataFrame, form: str = "{:z.3f}", gap: str = " ") -> pd.Series[str]:
     """`estimate (lower, upper)`, for each row."""
 
     def cell(estimate: float, *ends: float) -> str:

@@ -96,7 +96,7 @@ def describe_fit(
     return "\n\n".join(parts + chosen)
 
 
-def _by_class(draws: "xr.DataArray") -> str:
+def _by_class(draws: xr.DataArray) -> str:
     """Posterior means, each with its standard deviation if it has one."""
     form, each = "{:.4g}" if draws.shape[:2] == (1, 1) else "{:.4g} ({:.2g})", ("chain", "draw")
     cells = np.vectorize(form.format)(draws.mean(each), draws.std(each))
@@ -175,7 +175,7 @@ def describe_comparison(table: pd.DataFrame) -> str:
     return "\n\n".join([*sections, paragraph(said)])
 
 
-def describe_study(result: "xr.Dataset") -> str:
+def describe_study(result: xr.Dataset) -> str:
     order = result["estimate"].dims
     estimates = result[["estimate", "mc_error"]].to_dataframe(order)
     cells = estimates["estimate"].map("{:z.3f}".format)

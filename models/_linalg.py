@@ -4,7 +4,7 @@ A matrix that is not positive definite gets an infinite log determinant, never a
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -14,7 +14,6 @@ from ..data.arrays import Array
 # A pivot below this share of its diagonal entry is mere rounding error.
 SINGULAR_BELOW = 1e-13
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {
     "cache": True,
@@ -24,7 +23,7 @@ _OPTIONS = {
 }
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Cached on disk, and free of Python's lock. Sums may be reordered, but infinities are kept.
 
     The cache does not notice changes in other files, so compiled callees stay beside their callers.
@@ -32,7 +31,7 @@ def compiled(function: Function) -> Function:
     return cast(Function, numba.njit(**_OPTIONS)(function))
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """For a step that allocates nothing, where counting references would outweigh the work."""
     bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(Function, numba.njit(**_OPTIONS, **bare, forceinline=True)(function))

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pytensor
@@ -22,8 +22,6 @@ from pytensor.tensor.rewriting.basic import register_canonicalize, register_spec
 
 from ..data.arrays import Tensor
 from . import _linalg
-
-Bundle = TypeVar("Bundle", bound=tuple[Any, ...])
 
 _numbers = count()  # nutpie tells shared variables apart by name
 
@@ -135,7 +133,7 @@ def shared(value: Any) -> Tensor:
     return pytensor.shared(np.asarray(value), name=f"data_{next(_numbers)}")
 
 
-def as_shared(arrays: Bundle) -> Bundle:
+def as_shared[Bundle: tuple[Any, ...]](arrays: Bundle) -> Bundle:
     """The same for the arrays of a named tuple."""
     each = (shared(v) if isinstance(v, np.ndarray) else v for v in arrays)
     return type(arrays)(*each)

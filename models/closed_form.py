@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import gammaln
@@ -51,7 +51,7 @@ class ConjugatePrior(ABC):
     """Any prior of mu and Sigma that has the closed form."""
 
     @abstractmethod
-    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> "Conjugate":
+    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> Conjugate:
         """What it comes to, for a cohort without missing values."""
 
 
@@ -81,7 +81,7 @@ class Conjugate(ConjugatePrior):
     mean: Any = 0.0
     weight: float = 0.0
 
-    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> "Conjugate":
+    def as_conjugate(self, cohort: Cohort, kernel: Kernel) -> Conjugate:
         return self
 
     def delta_for(self, n_features: int) -> float:
@@ -143,7 +143,7 @@ class Conjugate(ConjugatePrior):
 
 
 # The prior of mu and Sigma: conjugate, or a function that creates them as PyMC variables.
-CovariancePrior: TypeAlias = ConjugatePrior | Callable[[Cohort], tuple[Tensor, Tensor]]
+type CovariancePrior = ConjugatePrior | Callable[[Cohort], tuple[Tensor, Tensor]]
 
 
 class Conditional(NamedTuple):
@@ -159,7 +159,7 @@ class Conditional(NamedTuple):
     dof: Array  # (..., classes)
 
     @staticmethod
-    def of(sums: Sums, prior: PriorSums, centre: Array) -> "Conditional":
+    def of(sums: Sums, prior: PriorSums, centre: Array) -> Conditional:
         # One factorisation of [[R, R y'], [R y, L + R y y']] gives all three.
         factor = np.linalg.cholesky(sums.gram + prior.gram)
         first = factor[..., 0, 0]

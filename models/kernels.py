@@ -11,7 +11,7 @@ from dataclasses import Field, dataclass, field, fields
 from inspect import get_annotations
 from numbers import Real
 from types import ModuleType
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -21,14 +21,14 @@ from ..data.errors import InputError, listing
 from .priors import PRIORS, LogNormal, Parameters, Prior, Uniform, Values
 
 # A number is fixed, a pair is a uniform prior. Inside `correlation` it is an array of values.
-Parameter: TypeAlias = Any
+type Parameter = Any
 
 # The default prior puts the scale within 19 times the typical distance, either way, at 95%.
 SCALE_SPREAD = 1.5
 
 SMALLEST_NUGGET = 1e-6
 MOST_TARGETS_BY_DISTANCE = 1500  # of a subject
-KERNELS: dict[str, type["Kernel"]] = {}
+KERNELS: dict[str, type[Kernel]] = {}
 
 
 def parameter(default: Parameter, *, within: tuple[float, float]) -> Parameter:

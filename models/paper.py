@@ -9,7 +9,7 @@ A block holds the targets of one class in one subject, a row each: the paper's Y
 
 from collections.abc import Callable, Sequence
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.linalg import inv, slogdet
@@ -20,8 +20,8 @@ from scipy.special import logsumexp, multigammaln, softmax
 from ..data.arrays import Array
 
 # c(d; rho), the correlation of two targets of one class at the distance d.
-Correlation: TypeAlias = Callable[[Array, float], Array]
-Configuration: TypeAlias = tuple[int, ...]  # a class for each target of a subject
+type Correlation = Callable[[Array, float], Array]
+type Configuration = tuple[int, ...]  # a class for each target of a subject
 
 
 class Block(NamedTuple):
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     coords: Array  # (targets, axes)
 
 
-Training: TypeAlias = Sequence[Sequence[Block]]  # each class's blocks
+type Training = Sequence[Sequence[Block]]  # each class's blocks
 
 
 def compound(d: Array, rho: float) -> Array:

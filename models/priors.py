@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import numpy as np
 
 from ..data.arrays import Array, Tensor
 from ..data.errors import InputError
 
-Values: TypeAlias = Mapping[str, Tensor]  # of parameters, by name
+type Values = Mapping[str, Tensor]  # of parameters, by name
 
 # How far from its prior's centre a coordinate is followed: 1 - rho reaches 1e-11.
 REACH = 25.0

@@ -7,7 +7,7 @@ The paper's X is a column of ones, and then they hold all of `paper.weighted_sum
 
 import math
 from types import ModuleType
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Sums(NamedTuple):
     log_det: Tensor  # (..., classes)
 
 
-def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> "Blocks":
+def blocks_of(cohort: Cohort, kernel: Kernel, *, by_subject: bool = False) -> Blocks:
     """The cohort's blocks, ready to give their `Sums` at any value of the parameters."""
     check_complete(cohort)
     kind = PooledBlocks if kernel.exchangeable else RaggedBlocks
@@ -48,7 +48,7 @@ class PooledBlocks(NamedTuple):
     multiplicity: Tensor  # likewise: how often each occurs
 
     @staticmethod
-    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> "PooledBlocks":
+    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> PooledBlocks:
         rows, n_classes = rows_of(cohort), cohort.n_classes
         p = rows.shape[1]
         batches = batches_by_size(cohort.blocks)
@@ -117,7 +117,7 @@ class RaggedBlocks(NamedTuple):
     counts: Tensor  # ([subjects,] classes): each owner's targets
 
     @staticmethod
-    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> "RaggedBlocks":
+    def of(cohort: Cohort, kernel: Kernel, *, by_subject: bool) -> RaggedBlocks:
         batches = batches_by_size(cohort.blocks)
         gaps = []
         for _, members in batches:
@@ -173,7 +173,7 @@ class RaggedBlocks(NamedTuple):
         return log_det, traces
 
 
-Blocks: TypeAlias = PooledBlocks | RaggedBlocks
+type Blocks = PooledBlocks | RaggedBlocks
 
 
 def block_order(cohort: Cohort) -> Array:

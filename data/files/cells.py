@@ -3,14 +3,13 @@
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Cells: TypeAlias = pa.ChunkedArray
+type Cells = pa.ChunkedArray
 
 MISSING_MARKERS = ("na", "n/a", "n.a.", "nan", "#n/a", "#na", "<na>", "null", "none", ".")
 
@@ -27,7 +26,7 @@ class Column:
     stored: Cells | None = None
 
     @classmethod
-    def of_numbers(cls, name: str, numbers: Cells) -> "Column":
+    def of_numbers(cls, name: str, numbers: Cells) -> Column:
         return cls(name, pa.chunked_array([pa.nulls(len(numbers), pa.string())]), numbers)
 
     def contains(self, part: str) -> bool:
@@ -37,7 +36,7 @@ class Column:
         filled = self.text.is_valid()
         return np.asarray(filled if self.stored is None else pc.or_(filled, self.stored.is_valid()))
 
-    def only(self, rows: NDArray[np.bool_]) -> "Column":
+    def only(self, rows: NDArray[np.bool_]) -> Column:
         stored = None if self.stored is None else self.stored.filter(rows)
         return Column(self.name, self.text.filter(rows), stored)
 

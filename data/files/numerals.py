@@ -22,12 +22,12 @@ _SIGN = "[+\u2212\u2013-]?"
 _REMEDY = "give the decimal mark with decimal= (--decimal) as '.' or ','"
 
 
-def as_text(column: Column) -> "pd.Series[Any]":
+def as_text(column: Column) -> pd.Series[Any]:
     series: pd.Series[Any] = column.as_text().to_pandas()
     return series
 
 
-def as_values(column: Column, mark: str) -> "pd.Series[Any] | NDArray[Any]":
+def as_values(column: Column, mark: str) -> pd.Series[Any] | NDArray[Any]:
     """Numbers; or text; or, where a column has both, floats and strings side by side."""
     numbers, words = _parse(column.text, mark)
     if column.stored is not None:

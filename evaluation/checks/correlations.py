@@ -27,7 +27,7 @@ class Table1:
     pairs: dict[str, int]
 
     @staticmethod
-    def of(cohort: Cohort) -> "Table1":
+    def of(cohort: Cohort) -> Table1:
         x, features = cohort.residuals, list(cohort.encoding.features)
         within = {
             name: pd.DataFrame(x[cohort.labels == c], columns=features).corr()

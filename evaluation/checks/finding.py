@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
-Verdict: TypeAlias = Literal["ok", "flagged", "not tested"]
+type Verdict = Literal["ok", "flagged", "not tested"]
 
 
 @dataclass(frozen=True)
@@ -23,11 +23,11 @@ class Finding:
         return " (p < 1e-06)" if self.p_value < 1e-6 else f" (p = {self.p_value:.2g})"
 
     @staticmethod
-    def of(flagged: bool, figure: str, advice: str, p_value: float = math.nan) -> "Finding":
+    def of(flagged: bool, figure: str, advice: str, p_value: float = math.nan) -> Finding:
         if flagged:
             return Finding("flagged", figure, p_value, advice)
         return Finding("ok", figure, p_value)
 
     @staticmethod
-    def untested(reason: str) -> "Finding":
+    def untested(reason: str) -> Finding:
         return Finding("not tested", reason)

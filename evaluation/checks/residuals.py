@@ -30,7 +30,7 @@ class ClassResiduals:
     surprise: Array  # (targets, features): each one given all the others, also N(0, Sigma)
 
     @staticmethod
-    def of(cohort: Cohort, c: int, kernel: Kernel, values: Values) -> "ClassResiduals":
+    def of(cohort: Cohort, c: int, kernel: Kernel, values: Values) -> ClassResiduals:
         targets = np.flatnonzero(cohort.labels == c)
         z = rows_of(cohort, targets)
         rotated, solved = np.empty_like(z), np.empty_like(z)
@@ -54,7 +54,7 @@ class ClassResiduals:
             surprise=(solved[:, 1:] - solved[:, :1] * mean) / np.sqrt(variance)[:, None],
         )
 
-    def block_means(self) -> "BlockMeans":
+    def block_means(self) -> BlockMeans:
         subjects, block = np.unique(self.subjects, return_inverse=True)
         totals = np.zeros((len(subjects), self.rotated.shape[1]))
         np.add.at(totals, block, self.design[:, None] * self.rotated)

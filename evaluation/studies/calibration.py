@@ -50,7 +50,7 @@ class Truth:
     sigma: Array
 
     @staticmethod
-    def draw(kernel: Kernel, rng: np.random.Generator) -> "Truth":
+    def draw(kernel: Kernel, rng: np.random.Generator) -> Truth:
         values = {name: prior.draw(rng, ()) for name, prior in kernel.free.items() if prior}
         sigma = stats.invwishart.rvs(PRIOR.delta, np.array(PRIOR.omega), len(RATES), rng)
         pairs = zip(PRIOR.mean, sigma / PRIOR.weight, strict=True)

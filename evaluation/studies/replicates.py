@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from joblib import Parallel, delayed
 
 from ...data.errors import InputError, held_warnings, progress, warn
 
-Scenarios: TypeAlias = dict[str, tuple[Any, ...]]
+type Scenarios = dict[str, tuple[Any, ...]]
 
 
 def average(values: xr.DataArray) -> xr.Dataset:

@@ -108,7 +108,7 @@ class Pairs(NamedTuple):
     sizes: Array  # of their subjects
 
     @staticmethod
-    def of(cohort: PartialCohort, rows: Array, x: Array, kernel: Kernel, seed: int) -> "Pairs":
+    def of(cohort: PartialCohort, rows: Array, x: Array, kernel: Kernel, seed: int) -> Pairs:
         """Among `rows`: all pairs of a small subject, and of a large one the closest and a few."""
         rng, found, weights = np.random.default_rng(seed), [], []
         for _, places in batches_by_size(pd.factorize(cohort.subjects[rows])[0]):
@@ -147,7 +147,7 @@ class Family:
     lowest_shared: float
 
     @staticmethod
-    def of(cohort: PartialCohort, pairs: Pairs, kernel: Kernel, *, negative: bool) -> "Family":
+    def of(cohort: PartialCohort, pairs: Pairs, kernel: Kernel, *, negative: bool) -> Family:
         if not (kernel.correlates and len(pairs.weights)):
             return Family(Independent(), (), Parameters({}, ()), 0.0)
         shares, shapes, priors = ["shared"], dict[str, tuple[int, ...]](), tuple[Prior, ...]()

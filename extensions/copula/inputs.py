@@ -36,7 +36,7 @@ class Transform:
     varying: Array  # the columns that differ within subjects, and so have a context
 
     @staticmethod
-    def fit(targets: Targets, rows: Array) -> "Transform":
+    def fit(targets: Targets, rows: Array) -> Transform:
         """`rows` are in an order that does not depend on the table's."""
         rows = rows[:: -(-len(rows) // MOST_ROWS)]
         values, subjects = targets.columns_by_name(rows), targets.subjects[rows]

@@ -31,13 +31,13 @@ class Link:
     intervals: Array  # (latents, classes)
 
     @staticmethod
-    def sticks(order: Array) -> "Link":
+    def sticks(order: Array) -> Link:
         """Each z answers "this class, or a later one?" for the targets that got so far."""
         gaps = np.argsort(order) - np.arange(len(order) - 1)[:, None]
         return Link(np.sign(gaps))
 
     @staticmethod
-    def ordered(order: Array) -> "Link":
+    def ordered(order: Array) -> Link:
         """One z, with the classes along it."""
         return Link(np.argsort(order)[None])
 
@@ -134,7 +134,7 @@ class _Sites(NamedTuple):
     log_probability: Array
 
     @staticmethod
-    def fit(psi: Array, lower: Array, upper: Array, is_known: Array) -> "_Sites":
+    def fit(psi: Array, lower: Array, upper: Array, is_known: Array) -> _Sites:
         """All factors move at once, and a subject stops when its own have converged."""
         precision, shift = np.zeros((2, *lower.shape))
         mean, variance, log_mass = np.zeros((3, *lower.shape))

@@ -6,7 +6,7 @@ numbers, subject numbers and a seed.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol
 
 import numpy as np
 
@@ -28,7 +28,7 @@ class Learner(Protocol):
         """(targets, classes)"""
 
 
-Fitting: TypeAlias = Callable[[Array, Array, Array, int], Learner]
+type Fitting = Callable[[Array, Array, Array, int], Learner]
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class OwnEstimator:
     in_context = False
 
     @staticmethod
-    def of(estimator: Any, cohort: PartialCohort) -> "OwnEstimator":
+    def of(estimator: Any, cohort: PartialCohort) -> OwnEstimator:
         from sklearn.base import is_classifier
 
         has_tags = hasattr(estimator, "__sklearn_tags__") and not isinstance(estimator, type)
@@ -43,7 +43,7 @@ class OwnEstimator:
     def title(self) -> str:
         return type(self.estimator).__name__
 
-    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "OwnEstimator":
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> OwnEstimator:
         from sklearn.base import clone
         from sklearn.utils import get_tags
 

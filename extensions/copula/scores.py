@@ -41,7 +41,7 @@ class Inputs:
     @staticmethod
     def of(
         transform: Transform, targets: Targets, batches: list[Batch], far: Array | None
-    ) -> "Inputs":
+    ) -> Inputs:
         """For the rows of the batches, end to end. `far` targets give the others no context."""
         rows = np.concatenate([batch.rows.ravel() for batch in batches])
         own, parts, alone, start = transform(targets.columns_by_name(rows)), [], [], 0
@@ -59,7 +59,7 @@ class Inputs:
             alone.append((trusted.sum(1, keepdims=True) == trusted).ravel())
         return Inputs(targets, rows, own, np.vstack(parts), np.concatenate(alone))
 
-    def take(self, which: Array) -> "Inputs":
+    def take(self, which: Array) -> Inputs:
         arrays = self.rows, self.own, self.context, self.is_alone
         return Inputs(self.targets, *(array[which] for array in arrays))
 
@@ -71,7 +71,7 @@ class Source(Protocol):
     @property
     def in_context(self) -> bool: ...
 
-    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Source": ...
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> Source: ...
 
     def log_ratios(self, inputs: Inputs, rates: Array) -> Array:
         """(rows, classes): its log probabilities less those of the class `rates`."""
@@ -87,7 +87,7 @@ class Learned:
     def title(self) -> str:
         return self.name + ", in context" * self.in_context
 
-    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Learned":
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> Learned:
         subjects = inputs.targets.subjects[inputs.rows]
         return replace(self, learner=LEARNERS[self.name](self._x(inputs), labels, subjects, seed))
 
@@ -111,7 +111,7 @@ class Stated:
     in_context = False
 
     @staticmethod
-    def of(cohort: PartialCohort) -> "Stated":
+    def of(cohort: PartialCohort) -> Stated:
         try:
             classes = [class_number(cohort.classes, c) for c, _ in cohort.encoding.probabilities]
         except InputError as error:
@@ -123,7 +123,7 @@ class Stated:
             raise InputError(f"Give one column for each of {listing(cohort.classes)} at most.")
         return Stated(np.array(classes))
 
-    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> "Stated":
+    def fitted(self, inputs: Inputs, labels: Array, seed: int) -> Stated:
         rates, tried = np.bincount(labels) / len(labels), []
         for floor in FLOORS:
             ratios = Stated(self.classes, floor).log_ratios(inputs, rates)[None]
@@ -154,7 +154,7 @@ class Pool(NamedTuple):
         rates: Array,
         intercept_precision: float = INTERCEPT_PRECISION,
         weight_precision: float = WEIGHT_PRECISION,
-    ) -> "Pool":
+    ) -> Pool:
         """To the log `ratios` (sources, targets, classes) of targets that they did not see."""
         count, truth = len(ratios), np.eye(len(rates))[labels]
         flat = ratios.reshape(count, -1)
@@ -195,7 +195,7 @@ class Scores:
         labels: Array,
         *,
         is_selected: bool,
-    ) -> "Scores":
+    ) -> Scores:
         """With the weights that serve these held-out `ratios` best.
 
         If targets were selected for a label, it may be for looking worse than their neighbours. A

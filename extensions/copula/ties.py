@@ -30,7 +30,7 @@ class Ties:
     rates: Array  # of the classes in training
 
     @staticmethod
-    def none(rates: Array) -> "Ties":
+    def none(rates: Array) -> Ties:
         return Ties(Link.ordered(np.arange(len(rates))), Dependence(Independent(), {}), rates)
 
     def can_enumerate(self, query: Query, batch: Batch) -> bool:

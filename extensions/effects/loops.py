@@ -52,7 +52,7 @@ class Work(NamedTuple):
     summaries: Array  # (classes + 3, q, q): each class's, two on trial, and the sum of the first
 
     @staticmethod
-    def empty(model: Model, n: int) -> "Work":
+    def empty(model: Model, n: int) -> Work:
         _, k, m, width = model.loadings.shape
         p, cells = width + 1, m * (n if model.spatial else 1)
         return Work(

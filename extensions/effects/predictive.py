@@ -46,7 +46,7 @@ class Mixed(Predictive):
     slopes: Array  # (1, nodes, classes, covariates, features)
 
     @staticmethod
-    def at(kernel: Kernel, draws: Mapping[str, Array], outliers: Students | None = None) -> "Mixed":
+    def at(kernel: Kernel, draws: Mapping[str, Array], outliers: Students | None = None) -> Mixed:
         """With equal weights on draws of the variables, by their names in `idata_`."""
         count, none = len(draws["mu"]), np.zeros_like(draws["Sigma"][:, 0])
         return Mixed(
@@ -64,11 +64,11 @@ class Mixed(Predictive):
         )
 
     @staticmethod
-    def drawn_from(nodes: Separable, rng: np.random.Generator) -> "Mixed":
+    def drawn_from(nodes: Separable, rng: np.random.Generator) -> Mixed:
         return Mixed.at(nodes.kernel, nodes.draws(affordable_draws(*nodes.mean.shape[2:]), rng))
 
     @cached_property
-    def model(self) -> "Model":
+    def model(self) -> Model:
         from .loops import Model  # here and below, since numba is slow to import
 
         sigma, block = self.sigma[0], np.broadcast_to(self.block[0, :, None], self.sigma.shape[1:])

@@ -26,7 +26,7 @@ class HeldOut(NamedTuple):
     informed: Array  # the same for half of them, given the labels of the other half
     log_evidence: Array  # for each of those: how probable it found its subject's given labels
 
-    def take(self, variants: Array) -> "HeldOut":
+    def take(self, variants: Array) -> HeldOut:
         return HeldOut(*(part[variants] for part in self))
 
     def losses(self, weights: Array) -> Array:

@@ -43,7 +43,7 @@ class Model(NamedTuple):
         values: Array,
         n_slopes: int,
         by_count: Array,
-    ) -> "Model":
+    ) -> Model:
         """From a `Student`'s arrays, whitened by its `best` node so that no unit costs digits."""
         n, q, origin, unit = len(values), n_slopes, mean[best, 0], whitener[best, 0]
         rows = np.column_stack([np.ones(n), (values - origin) @ unit.T])
@@ -78,7 +78,7 @@ class State(NamedTuple):
     beside: Array  # the last trial's correlations with the members
 
     @staticmethod
-    def empty(model: Model, *, spatial: bool) -> "State":
+    def empty(model: Model, *, spatial: bool) -> State:
         (n, p), k, terms = model.rows.shape, len(model.dof), model.inverse_r.shape[-1]
         room = n if spatial else 0
         return State(

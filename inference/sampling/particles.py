@@ -23,13 +23,13 @@ class Particles:
     log_function: Array  # the part of the label prior that is no product over targets
 
     @staticmethod
-    def joined(parts: "list[Particles]") -> "Particles":
+    def joined(parts: list[Particles]) -> Particles:
         return Particles(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
-    def take(self, which: Array) -> "Particles":
+    def take(self, which: Array) -> Particles:
         return Particles(*(values[which] for values in vars(self).values()))
 
-    def accept(self, proposed: "Particles", where: Array) -> None:
+    def accept(self, proposed: Particles, where: Array) -> None:
         for name, values in vars(self).items():
             values[where] = getattr(proposed, name)[where]
 
@@ -44,7 +44,7 @@ class Product(NamedTuple):
         each = self.of_labels[np.arange(len(self.of_labels)), particles.labels]
         return np.asarray(each.sum(1) + self.of_nodes[particles.nodes])
 
-    def toward(self, other: "Product", share: float) -> "Product":
+    def toward(self, other: Product, share: float) -> Product:
         if share == 1 or self is other:
             return other
         return Product(*((1 - share) * a + share * b for a, b in zip(self, other, strict=True)))

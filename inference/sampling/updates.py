@@ -15,7 +15,7 @@ from ...models.priors import Values
 class Updates(ABC):
     """The density here includes the `PriorTerms`, and leaves out the two proposals."""
 
-    psi: "SubjectPsi"
+    psi: SubjectPsi
     label_proposal: Array  # (targets, classes): log factors that the sampler moves into its base
     outlier_proposal: Array  # (targets or 0,): each one's proposed chance of being an outlier
     places: Array  # (targets, any): features in comparable units

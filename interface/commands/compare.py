@@ -59,7 +59,7 @@ def _is_model(path: Path) -> bool:
     return path.suffix.lower() == ".nc" or bool(is_hdf5(path))
 
 
-def _fitted(table: Path, given: dict[str, Any]) -> dict[str, "JointClassifier"]:
+def _fitted(table: Path, given: dict[str, Any]) -> dict[str, JointClassifier]:
     from cotarget.data.cohort import Cohort
     from cotarget.data.errors import progress
     from cotarget.estimators.specification import METHODS

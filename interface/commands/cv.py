@@ -89,7 +89,7 @@ def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
 
 
 def _vary(
-    model: "JointClassifier", rows: "pd.DataFrame", given: dict[str, Any], shared: dict[str, Any]
+    model: JointClassifier, rows: pd.DataFrame, given: dict[str, Any], shared: dict[str, Any]
 ) -> None:
     from cotarget.data.files.writing import write_table
     from cotarget.evaluation.sensitivity import feature_subsets, prior_sensitivity

@@ -137,7 +137,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         click.echo(f"Wrote {len(pages)} pages to {folder}.", err=True)
 
 
-def _tell_blank_priors(rows: "pd.DataFrame", prior: Any) -> None:
+def _tell_blank_priors(rows: pd.DataFrame, prior: Any) -> None:
     """In a file, #N/A and a formula that was never calculated read as blanks too."""
     from cotarget.data.columns import find, is_blank
 
@@ -161,7 +161,7 @@ def _either(given: dict[str, Any], option: str, parse: Any) -> Any:
     return given["plugin"][name]
 
 
-def _read_loss(path: Path) -> "pd.DataFrame":
+def _read_loss(path: Path) -> pd.DataFrame:
     from cotarget.data.columns import find
     from cotarget.data.files.reading import read_rows
 

@@ -72,7 +72,7 @@ def _setting(text: str) -> tuple[str, list[str]]:
     return name.strip(), options.split(values)
 
 
-def _long_table(result: "xr.Dataset") -> "pd.DataFrame":
+def _long_table(result: xr.Dataset) -> pd.DataFrame:
     """One row for each estimate."""
     order = result["estimate"].dims
     table = result.drop_dims("replicate").to_dataframe(order)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +14,7 @@ from cotarget.data.errors import InputError
 
 from .style import Key
 
-Where: TypeAlias = Axes | Sequence[Axes] | Sequence[Sequence[Axes]] | Array | Figure | SubFigure
+type Where = Axes | Sequence[Axes] | Sequence[Sequence[Axes]] | Array | Figure | SubFigure
 
 # Inches of a legend's entry: its handle, and each letter.
 HANDLE, LETTER = 0.55, 0.068
@@ -26,9 +26,7 @@ class Canvas:
     figure: Figure | SubFigure | None  # None if the caller laid the axes out
 
     @staticmethod
-    def of(
-        where: Where | None, count: int, size: tuple[float, float], columns: int = 1
-    ) -> "Canvas":
+    def of(where: Where | None, count: int, size: tuple[float, float], columns: int = 1) -> Canvas:
         """`count` panels in rows of `columns`. `size` is that of a new figure, in inches."""
         figure = figure_of(where, size)
         if figure is None:
@@ -37,7 +35,7 @@ class Canvas:
         return Canvas(np.array([figure.add_subplot(grid[k]) for k in range(count)]), figure)
 
     @staticmethod
-    def given(where: Where | None, count: int) -> "Canvas":
+    def given(where: Where | None, count: int) -> Canvas:
         axes = np.array(where, dtype=object).ravel()
         if not all(isinstance(each, Axes) for each in axes):
             raise InputError(f"ax takes matplotlib axes or a Figure, not {type(where).__name__}.")

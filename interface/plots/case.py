@@ -1,7 +1,7 @@
 """One subject's predictions, coordinates and labels, gathered for its figure."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,6 @@ from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.decisions import Loss
 from cotarget.inference.prediction import JointPrediction
 
-Rows = TypeVar("Rows", pd.DataFrame, "pd.Series[Any]")
-
 
 @dataclass(frozen=True)
 class Case:
@@ -36,7 +34,7 @@ class Case:
     own: Array  # which of the prediction's rows are the subject's
 
     @staticmethod
-    def among(joints: list[JointPrediction], subject: object) -> "Case":
+    def among(joints: list[JointPrediction], subject: object) -> Case:
         for joint in joints:
             ids = joint.subjects
             own = np.asarray(
@@ -99,10 +97,10 @@ class Case:
         require_table(X)
         return X
 
-    def _numbered(self, labels: "Series | tuple[object, ...]") -> Array:
+    def _numbered(self, labels: Series | tuple[object, ...]) -> Array:
         return np.array([class_number(self.classes, label) for label in labels])
 
-    def _rows(self, table: Rows, what: str) -> Rows:
+    def _rows[Rows: (pd.DataFrame, pd.Series[Any])](self, table: Rows, what: str) -> Rows:
         index = self.joint.probabilities.index
         if table.index.equals(index):
             return table[self.own]

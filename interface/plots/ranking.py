@@ -30,8 +30,7 @@ def comparison(
 ) -> Axes:
     """Each model's "elpd" or "dic" less the best, within two standard errors of that difference.
 
-    `models` is the table of `compare`, or its argument. ArviZ's `plot_compare` takes no axes, and
-    before ArviZ 1 draws the error of each total, which hides a clear difference.
+    `models` is the table of `compare`, or its argument. ArviZ's `plot_compare` takes no axes.
     """
     if criterion not in CRITERIA:
         raise InputError(f"The criterion is one of {listing(CRITERIA)}, not {criterion!r}.")

@@ -29,7 +29,7 @@ class Look(NamedTuple):
     line: Any
 
     @staticmethod
-    def of(number: int) -> "Look":
+    def of(number: int) -> Look:
         colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
         return Look(colour, marker, LINES[number % len(LINES)])
 

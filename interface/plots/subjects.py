@@ -19,7 +19,7 @@ def subject(
     prediction: JointPrediction | Assessment,
     subject: object,
     X: pd.DataFrame | None = None,
-    y: "PerRow | None" = None,
+    y: PerRow | None = None,
     *,
     independent: JointPrediction | pd.DataFrame | None = None,
     coords: Names = None,

@@ -125,7 +125,7 @@ def _complete(x: Array, y: Array) -> tuple[Array, Array]:
 
 def _scatter(ax: Axes, x: Array, y: Array, labels: Array) -> None:
     counts = np.bincount(labels)
-    for c in np.argsort(-counts, kind="stable"):  # rare classes on top
+    for c in np.argsort(-counts, kind="stable").tolist():  # rare classes on top
         ax.plot(*_complete(x[labels == c], y[labels == c]), **Look.of(c).points, **dots(len(x)))
 
 

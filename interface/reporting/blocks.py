@@ -5,7 +5,7 @@ import io
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +37,7 @@ class Table:
     kind: str = "table"
 
     @staticmethod
-    def of(caption: str, frame: pd.DataFrame, form: str = "{:z.3f}") -> "Table":
+    def of(caption: str, frame: pd.DataFrame, form: str = "{:z.3f}") -> Table:
         if len(frame) > MOST_ROWS:
             caption += f" The first {MOST_ROWS} of {len(frame)} rows."
         cells = formatted(frame.head(MOST_ROWS), form)
@@ -62,7 +62,7 @@ class Picture:
     kind: str = "picture"
 
 
-Block: TypeAlias = Text | Table | Facts | Picture
+type Block = Text | Table | Facts | Picture
 
 
 def picture(
@@ -86,7 +86,7 @@ class Section:
     blocks: list[Block] = field(default_factory=list)
 
     @staticmethod
-    def of(title: str, blocks: Iterable[Block], warned: list[str]) -> "Section":
+    def of(title: str, blocks: Iterable[Block], warned: list[str]) -> Section:
         """As much as can be computed, and then why not the rest.
 
         Its warnings become notes, except those in `warned`, to which they are added.

@@ -33,7 +33,7 @@ class ReportInputs:
     cohort: PartialCohort  # of that table, with its coordinates if they can be read
 
     @staticmethod
-    def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> "ReportInputs":
+    def of(model: Any, X: pd.DataFrame, y: PerRow, given: Mapping[str, Any]) -> ReportInputs:
         """Refuses mistaken options, so that whatever fails later is about the table."""
         options = dict(given)
         reduction = [options.pop(name) for name in ("screen", "pca")]

@@ -39,7 +39,7 @@ class Report(Page):
     @staticmethod
     def of(
         result: Assessment, title: str = "A diagnostic model", shifts: pd.DataFrame | None = None
-    ) -> "Report":
+    ) -> Report:
         """The results of an assessment's first model, such as those at another site.
 
         Parameters
@@ -78,13 +78,13 @@ def report(
     y: PerRow,
     cv: Any = "auto",
     *,
-    groups: "PerRow | None" = None,
+    groups: PerRow | None = None,
     positive: object = None,
     alpha: float | Sequence[float] | None = None,
     wanted_sensitivity: float | None = None,
     subgroups: Names = None,
     against: Any = None,
-    earlier_only: "PerRow | None" = None,
+    earlier_only: PerRow | None = None,
     learning_curve: bool = False,
     kernels: Sequence[Kernel | str] | str | None = None,
     method: str | None = None,

@@ -68,8 +68,8 @@ def subject_pages(
     alpha: float | None = None,
     loss: LossSpec = None,
     miss_all: float = 0.0,
-    decision: "PerRow | None" = None,
-    names: "PerRow | None" = None,
+    decision: PerRow | None = None,
+    names: PerRow | None = None,
     level: float = 0.9,
     source: str = "",
 ) -> dict[Hashable, SubjectPage]:
@@ -186,7 +186,7 @@ def _about(rows: pd.DataFrame, parts: pd.DataFrame, values: pd.DataFrame) -> dic
     }
 
 
-def _reasons(parts: "pd.Series[float]", values: "pd.Series[str]") -> list[Reason]:
+def _reasons(parts: pd.Series[float], values: pd.Series[str]) -> list[Reason]:
     """The largest, and then all else as one."""
     parts = parts.drop(PRIOR).sort_values(key=np.abs, ascending=False, kind="stable")
     main = parts[parts.abs() >= np.log(LEAST_FACTOR)].head(MOST_REASONS)
@@ -202,7 +202,7 @@ def _reasons(parts: "pd.Series[float]", values: "pd.Series[str]") -> list[Reason
     return found
 
 
-def _values(X: pd.DataFrame, names: "pd.Index[str]") -> pd.DataFrame:
+def _values(X: pd.DataFrame, names: pd.Index[str]) -> pd.DataFrame:
     """What follows each column's name. A principal component has no value that would mean much."""
     texts = {}
     for name in names.drop([PRIOR, OTHER_TARGETS, KNOWN_LABELS]):

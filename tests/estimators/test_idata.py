@@ -112,8 +112,7 @@ def test_arvizs_checks_work_and_the_groups_share_their_draws(cells, monkeypatch)
     arviz_plots.plot_ppc_dist(idata, num_samples=3, backend="matplotlib")
     arviz_plots.plot_loo_pit(idata, backend="matplotlib")
     plt.close("all")
-    whole = arviz.from_datatree(idata) if arviz.__version__ < "1" else idata
-    assert "rho" in arviz.summary(whole).index
+    assert "rho" in arviz.summary(idata).index
 
 
 @pytest.mark.filterwarnings("ignore:.*holds each subject's log likelihood")

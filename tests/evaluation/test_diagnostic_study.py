@@ -150,6 +150,15 @@ def test_readers_and_classifiers_are_compared_with_and_are_no_features():
     assert "rating>=4" in result.verdict
 
 
+@pytest.mark.parametrize(("healthy", "ill"), [(2, 1), (1, 0), (0, 1)])
+def test_a_reader_may_use_the_numbers_that_code_the_classes(healthy, ill):
+    called = TABLE["f1"] > 1
+    table = TABLE.assign(label=np.where(IS_B, ill, healthy), call=np.where(called, ill, healthy))
+    scores = assess(table, positive=ill, against="call").scores.loc["call"]
+    assert scores["auc"] == pytest.approx(metrics.roc_auc_score(IS_B, called))
+    assert scores["sensitivity"] == pytest.approx(called[IS_B].mean())
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

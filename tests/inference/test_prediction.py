@@ -102,7 +102,7 @@ def test_a_prior_for_each_target_where_blanks_keep_the_training_rates(case):
         return p if c == "b" else (1 - p) * rates[c] / (1 - rates["b"])
 
     known = case.brute_force(
-        lambda labels: np.prod(list(map(factor, suspicion[case.rows], labels)))
+        lambda labels: np.prod(list(map(factor, suspicion[case.rows], labels, strict=True)))
     )
     case.assert_posterior(known, prior=suspicion, positive="b")
     case.assert_posterior(known, prior=suspicion.to_frame("b"))

@@ -104,8 +104,7 @@ def test_pymcs_own_functions(kernel):
         assert idata["prior_predictive"]["features"].dims[2:] == ("target", "feature")
         assert idata["observed_data"]["target"].to_numpy().tolist() == TABLE.index.tolist()
         # Any draws can stand in for a posterior; these differ widely, so that a mix-up would show.
-        drawn = idata["prior"]
-        drawn = drawn.to_dataset() if hasattr(drawn, "to_dataset") else drawn
+        drawn = idata["prior"].to_dataset()
         idata["posterior"] = drawn
         again = pm.sample_posterior_predictive(idata, random_seed=0, progressbar=False)
         found = pm.compute_log_likelihood(idata, extend_inferencedata=False, progressbar=False)
