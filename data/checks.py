@@ -33,7 +33,8 @@ def check_classes(cohort: Cohort, *, shrunk: bool = False) -> None:
     for name, subjects in zip(cohort.classes, (cohort.block_sizes > 0).sum(0), strict=True):
         if shrunk and subjects == 1:
             warn(
-                f"Class {str(name)!r} occurs in one subject only. Check that it is no misspelling."
+                f"Class {str(name)!r} occurs in one subject only. Check that it is no misspelling.",
+                in_folds=False,
             )
         elif subjects < 2:
             raise InputError(

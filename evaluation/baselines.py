@@ -9,7 +9,6 @@ Covariates, and the log odds of any given probabilities, are further columns bes
 
 import warnings
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,12 +47,10 @@ def logistic(cohort: Cohort, folds: SubjectFolds = None, *, ridge: float = 1.0) 
     """
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import FunctionTransformer, StandardScaler
+    from sklearn.preprocessing import StandardScaler
 
-    # The features' unit sets the penalty, whose own option changes name between releases.
-    rescaled = FunctionTransformer(partial(np.multiply, 1 / np.sqrt(max(ridge, 1e-6))))
-    model = LogisticRegression(solver="newton-cholesky", tol=1e-6)
-    return refitted(make_pipeline(StandardScaler(), rescaled, model), cohort, folds)
+    model = LogisticRegression(alpha=max(ridge, 1e-6), solver="newton-cholesky", tol=1e-6)
+    return refitted(make_pipeline(StandardScaler(), model), cohort, folds)
 
 
 def refitted(model: Any, cohort: Cohort, folds: SubjectFolds = None) -> Array:

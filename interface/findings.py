@@ -42,6 +42,8 @@ def accuracy(result: Assessment, name: str, gap: str = " ") -> Iterator[Finding]
     caption = (
         f"{title(name, first=True)}, deciding by {rule_in_words(result.costs)} (95% intervals)."
     )
+    if result.positive and (count := len(result.truth.classes)) > 2:
+        caption += f" The targets' error rate, Brier score and log loss are of all {count} classes."
     if len(levels) > 1:
         caption += " A subject is positive if any of its targets is."
     yield Finding(caption, table.rename(index=HEADINGS).rename_axis(None))

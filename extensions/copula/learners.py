@@ -12,7 +12,7 @@ import numpy as np
 
 from ...data.arrays import Array, log_sum_exp
 
-RIDGE_C = 0.3
+RIDGE = 1 / 0.3
 SHRINKAGE = 0.1
 MOST_WAVES = 150
 TARGETS_PER_WAVE = 8  # so that the weights are far fewer than the values that they came from
@@ -123,7 +123,7 @@ LEARNERS: dict[str, Fitting] = {
 def _logistic(x: Array, labels: Array, frequencies: Array) -> Linear:
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(C=RIDGE_C, tol=3e-4, max_iter=2000)
+    model = LogisticRegression(alpha=RIDGE, tol=3e-4, max_iter=2000)
     model.fit(_with_waves(x, frequencies), labels)
     slopes, intercepts = model.coef_.T, model.intercept_
     if len(intercepts) == 1:  # of the second class against the first

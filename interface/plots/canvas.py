@@ -60,21 +60,15 @@ class Canvas:
     def legend(self, keys: Sequence[Key], inside: Axes | None = None) -> None:
         """Below the panels, where it hides nothing; on the caller's own axes, inside one."""
         handles, labels = zip(*keys, strict=True)
-        # Older matplotlib drops a label that starts with an underscore, so they are set afterwards.
-        blanks = ["-"] * len(keys)
         options: dict[str, Any] = {"fontsize": "small", "columnspacing": 1.0}
         if self.figure is None:
-            legend = (inside or self.ax).legend(
-                handles, blanks, ncols=1 + len(keys) // 9, **options
-            )
+            (inside or self.ax).legend(handles, labels, ncols=1 + len(keys) // 9, **options)
         else:
             longest = max(len(line) for label in labels for line in label.split("\n"))
             room = self.figure.bbox.width / self.figure.dpi / (HANDLE + LETTER * longest)
             rows = math.ceil(len(keys) / max(1, int(room)))
             options |= {"ncols": math.ceil(len(keys) / rows), "frameon": False}
-            legend = self.figure.legend(handles, blanks, loc="outside lower center", **options)
-        for text, label in zip(legend.get_texts(), labels, strict=True):
-            text.set_text(label)
+            self.figure.legend(handles, labels, loc="outside lower center", **options)
 
 
 def figure_of(where: Where | None, size: tuple[float, float]) -> Figure | SubFigure | None:

@@ -51,14 +51,19 @@ def verdict(outcomes: dict[str, str], what: str, other: str, doubt: str = "") ->
 
 
 def _best_baseline(result: Assessment, name: str) -> str | None:
-    """By log loss. Picking it afterwards favours the baseline, and not the model."""
+    """By log loss; but first among any that the model does not clearly beat."""
     rivals = [
         k
         for k in (*result.against[name], *result.readings)
         if k not in (name + ALONE, name + IGNORING)
     ]
     losses = result.scores["log_loss"].filter(rivals).dropna()
-    return str(losses.idxmin()) if len(losses) else None
+
+    def is_beaten(other: str) -> bool:
+        outcomes = _outcomes(result.targets, name, other).values()
+        return "better" in outcomes and "worse" not in outcomes
+
+    return min(losses.index, key=lambda other: (is_beaten(other), losses[other]), default=None)
 
 
 def _against_the_best(result: Assessment, name: str, best: str) -> Text:

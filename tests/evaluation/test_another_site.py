@@ -62,7 +62,7 @@ def test_recalibration_is_a_logistic_regression_that_is_saved(model, tmp_path):
         ct.recalibrate(model, AWAY, "label"),
         logit(model.predict_proba(AWAY)[:, 1:]).clip(-13.8, 13.8),
     )
-    by_hand = LogisticRegression(C=1e12, tol=1e-10).fit(x, AWAY["label"])
+    by_hand = LogisticRegression(alpha=0, tol=1e-10).fit(x, AWAY["label"])
     estimates = local.recalibration_["estimate"].tolist()
     assert estimates == pytest.approx([by_hand.coef_.item(), by_hand.intercept_.item()], abs=0.01)
     assert local.predict_proba(AWAY) == pytest.approx(by_hand.predict_proba(x), abs=0.003)

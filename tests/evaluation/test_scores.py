@@ -36,7 +36,7 @@ def risks(n, slope, shift, seed=0, size=1):
 
 
 def unpenalised(x, labels):
-    return LogisticRegression(C=1e12, tol=1e-10, max_iter=1000).fit(x, labels)
+    return LogisticRegression(alpha=0, tol=1e-10, max_iter=1000).fit(x, labels)
 
 
 def predictions(n_classes, n=120):

@@ -25,7 +25,7 @@ def test_they_predict_as_scikit_learn_does(classes):
     (x, labels), new, subjects = problem(400, classes), problem(300, classes, 1)[0], np.arange(400)
     boosted = HistGradientBoostingClassifier(max_iter=15, max_leaf_nodes=6).fit(x, labels)
     forest = ExtraTreesClassifier(10, min_samples_leaf=4, random_state=0).fit(x, labels)
-    linear = LogisticRegression(C=learners.RIDGE_C).fit(x, labels)
+    linear = LogisticRegression(alpha=learners.RIDGE).fit(x, labels)
     for ours, theirs in [
         (trees.of_boosting(boosted, x, subjects), boosted),
         (trees.of_forest(forest.estimators_, x, subjects), forest),

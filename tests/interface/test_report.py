@@ -121,6 +121,19 @@ def test_a_stack_that_adds_nothing_gets_no_yes_and_shows_its_weights(unrendered)
     assert len(section(report, "Subgroups")[0].rows) == 3
 
 
+def test_a_tie_with_any_alternative_gets_no_yes(unrendered):
+    model = ct.JointClassifier(method="quadrature")
+    own = ct.cross_validate(model, TABLE, "label", baselines=()).probabilities["b"]
+    # The model's own probabilities, but surely wrong for one subject.
+    largest = TABLE["subject"] == TABLE["subject"].value_counts().idxmax()
+    table = TABLE.assign(net=own.mask(largest, 1.0 * (TABLE["label"] == "a")))
+    options = {"positive": "b", "against": "net", "baselines": ["rates"]}
+    result = ct.cross_validate(model, table, "label", **options)
+    losses = result.scores["log_loss"]
+    assert 2 * losses["compound"] < losses["class rates"] < losses["net"]
+    assert re.search(r"Not clearly.*net", ct.Report.of(result).answer.splitlines()[0])
+
+
 def test_the_subjects_in_doubt_expect_most_errors(made):
     doubt = 1 - made.assessment.probabilities_of("compound").max(axis=1)
     expected = doubt.groupby(NAMED["subject"]).sum().nlargest(10)
