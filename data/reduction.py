@@ -30,6 +30,9 @@ def reduced(
     usable = given.notna().to_numpy() & ~np.isnan(values).all(1)
     values, labels = values[usable], pd.factorize(given[usable])[0]
     subjects = number_subjects(table[usable], columns.subject)[0]
+    # In an order of their own, so that shuffled rows give the same components to the last digit.
+    order = np.lexsort([labels, *values.T])
+    values, labels, subjects = values[order], labels[order], subjects[order]
     # The choice is made with each feature's mean in place of its missing values.
     means = np.nansum(values, 0) / np.maximum((~np.isnan(values)).sum(0), 1)
     values = np.where(np.isnan(values), means, values)
@@ -76,7 +79,9 @@ def _components(names: tuple[str, ...], values: Array, count: int) -> Components
     from sklearn.decomposition import PCA
 
     means, spreads = values.mean(0), values.std(0)
-    loadings = PCA(count, random_state=0).fit((values - means) / spreads).components_ / spreads
+    # Both are exact; scikit-learn would approximate the components of a wide table.
+    solver = "full" if len(values) < len(names) else "covariance_eigh"
+    loadings = PCA(count, svd_solver=solver).fit((values - means) / spreads).components_ / spreads
     return Components(names, tuple(means.tolist()), tuple(map(tuple, loadings.tolist())))
 
 

@@ -17,7 +17,7 @@ from ..inference.prediction import JointPrediction
 from .columns import Reading
 from .predicted import Costs, Predicted, Truth
 from .refitting import Refit, importance, learning_curve
-from .scoreboard import Scoreboard
+from .scoreboard import EQUAL_COSTS, Scoreboard
 from .scores import threshold_for
 from .verdict import in_words
 
@@ -272,7 +272,12 @@ class Assessment:
     @property
     def verdict(self) -> str:
         """Where each model loses to a baseline on its own features and where it wins, in words."""
-        return in_words(self.fair(self.differences)) if self.targets.baselines else ""
+        if not self.targets.baselines:
+            return ""
+        said = in_words(self.fair(self.differences))
+        if self.costs.rule == EQUAL_COSTS:
+            return said
+        return f"{said}\nThose error rates are by the likeliest class."
 
     def _named(self, model: str | None) -> str:
         if model is not None and model not in self.models:

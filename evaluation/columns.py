@@ -88,12 +88,21 @@ class Reading:
                 f"Column {name!r} is blank in {row_listing(cells.index[blank])}. A paired "
                 "comparison needs every labelled target: fill those in, or remove them."
             )
-        if cut is None and _are_classes(cells, classes, costs.is_positive):
-            values[scored] = costs.is_positive[_class_numbers(cells, classes)]
+        is_positive, codes = costs.is_positive, to_floats(classes.to_series())
+        given, lowest = to_floats(cells), float(codes[is_positive].min())
+        are_codes = cut is None and np.isin(given, codes).all()
+        if are_codes and len(classes) > 2 and lowest != 1 and np.isin(given, (0, 1)).all():
+            raise InputError(
+                f"Column {name!r} has only 0 and 1, which could be calls or classes. Write "
+                f"'{name}>=1' if 1 is a positive call, or '{name}>={lowest:g}' for classes."
+            )
+        if are_codes and lowest > codes[~is_positive].max():  # grades, which are ratings too
+            values[scored], cut = given, lowest
+        elif are_codes or (cut is None and np.isnan(given).all()):
+            values[scored], cut = is_positive[_class_numbers(cells, classes)], 1.0
         else:
             values[scored] = numbers(cells.to_frame(), [name])[:, 0]
-        if cut is None and np.isin(values, (0, 1)).all():
-            cut = 1.0
+            cut = 1.0 if cut is None and np.isin(values, (0, 1)).all() else cut
         return Reading(
             name, values, cut is None and bool(((values >= 0) & (values <= 1)).all()), cut
         )
@@ -133,13 +142,6 @@ def split_cut(table: pd.DataFrame, text: str) -> tuple[str, float | None]:
     if text not in table.columns and (found := re.fullmatch(r"(.+?) *>= *(-?\d*\.?\d+)", text)):
         return find(table, found[1]), float(found[2])
     return find(table, text), None
-
-
-def _are_classes(cells: Series, classes: Index, is_positive: Array) -> bool:
-    """Text; or codes of classes that would be read backwards as ratings, as 1 for malignant."""
-    values, codes = to_floats(cells), to_floats(classes.to_series())
-    is_backwards = codes[is_positive].min() < codes[~is_positive].max()
-    return bool(np.isnan(values).all() or (is_backwards and np.isin(values, codes).all()))
 
 
 def _class_numbers(cells: Series, classes: Index) -> Sequence[int]:

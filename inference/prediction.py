@@ -158,6 +158,12 @@ class JointPrediction:
         return table.set_axis(self._index[shown])
 
     @property
+    def sizes(self) -> Series:
+        """How many targets each subject has; under `earlier_only`, with those of earlier times."""
+        counts = np.bincount(self._targets.subjects)
+        return pd.Series(counts, self._targets.subject_ids, name="targets")
+
+    @property
     def exact(self) -> Series:
         """Whether each subject's configurations were all enumerated, or sampled."""
         return pd.Series(self._posterior.exact, self._targets.subject_ids, name="exact")

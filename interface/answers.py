@@ -81,7 +81,7 @@ def by_subject(
     best = joint.configurations(top=1).set_index("subject")
     table = pd.DataFrame(
         {
-            "targets": joint.is_target.groupby(subjects, sort=False).sum(),
+            "targets": joint.sizes,
             "most_probable": best["labels"].map(_joined),
             "p_most_probable": best["probability"],
             "configurations_for_95": joint.credible_set().groupby("subject", sort=False).size(),

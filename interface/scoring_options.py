@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cotarget.data.errors import InputError
+from cotarget.data.errors import InputError, warn
 
 from . import options
 
@@ -170,7 +170,15 @@ def with_versus(models: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]
     for path in given["versus"]:
         if path.stem in models:
             raise InputError(f"Two models would be called {path.stem!r}. Rename the file {path}.")
-        models = models | {path.stem: load(path)}
+        model = load(path)
+        # A refit to a wider table must not take up columns that the model never had.
+        columns = model.trained_.encoding
+        model.set_params(covariates=[c.name for c in columns.covariates], coords=columns.coords)
+        if model.screen is None:
+            model.set_params(features=columns.inputs)
+        elif model.features is None and "folds" in given:
+            warn(f"{path} names no features, so each fold screens all those of this table.")
+        models = models | {path.stem: model}
     return models
 
 

@@ -73,7 +73,14 @@ def _against_the_best(result: Assessment, name: str, best: str) -> Text:
             f"It errs {'more often than' if errors[name] > errors[CLASS_RATES] else 'as often as'} "
             f"always answering {_commonest(result)!r}."
         )
-    found = verdict(_outcomes(result.targets, name, best), title(name), title(best), doubt)
+    # Calls and ratings have no log loss, so they cannot be the best; but they can deny a yes.
+    for other in (k for k in result.readings if np.isnan(result.scores["log_loss"][k])):
+        outcomes = result.difference(name, other)["outcome"][EQUAL_COSTS]
+        if (judged := set(outcomes.filter(["auc", "error_rate"]))) & {"worse"}:
+            doubt += f" It does worse than the column {other!r}."
+        elif "better" not in judged:
+            doubt += f" It does not clearly beat the column {other!r}."
+    found = verdict(_outcomes(result.targets, name, best), title(name), title(best), doubt.strip())
     return Text(found.text, found.kind, "Is it better than the best alternative?")
 
 
@@ -128,10 +135,11 @@ def _for_whom(result: Assessment) -> str:
         shares = zip(truth.classes, counts / counts.sum(), strict=True)
         said += f": {some((f'{share:.0%} {label}' for label, share in shares), 8)}."
     said += f" Held out: {result.facts['Held out']}."
-    if result.refit is not None and not truth.strata.any():
+    units = len(np.unique(truth.units))
+    if result.refit is not None and units == truth.ids.nunique() and not truth.strata.any():
         said += " That is no test at another site."
     said += " Brackets are 95% intervals."
-    if (units := len(np.unique(truth.units))) < FEW_UNITS:
+    if units < FEW_UNITS:
         said += f" From only {units} independent units, they are rough."
     return said
 

@@ -127,7 +127,9 @@ def subject_pages(
     rows = pd.DataFrame({name: each.to_numpy() for name, each in columns.items()})
     parts = joint.explain(None, positive).reset_index(drop=True)
     rows["verified"] = np.isinf(parts[KNOWN_LABELS])
-    values, any_positive = _values(X, parts.columns), joint.any_positive(positive)
+    values, counts = _values(X, parts.columns), joint.count_distribution(positive)
+    whole = {"any_positive": joint.any_positive(positive), "count": joint.sizes}
+    whole["expected"] = counts @ np.arange(counts.shape[1])
     shared = {
         "positive": _short(either(joint.classes[is_positive]), 70),
         "source": _short(source, 120),
@@ -138,7 +140,7 @@ def subject_pages(
     ids, pages = joint.subjects.to_numpy()[is_target := joint.is_target.to_numpy()], {}
     spellings = Counter(str(each).casefold() for each in joint.exact.index)
     for subject, own in rows[is_target].groupby(ids, sort=False):
-        about = _about(own, parts, values) | {"any_positive": any_positive[subject]}
+        about = _about(own, parts, values) | {k: each[subject] for k, each in whole.items()}
         file_name = _file_name(str(subject), spellings[str(subject).casefold()] > 1)
         pages[subject] = SubjectPage(str(subject), file_name, shared | about)
     return pages
@@ -174,8 +176,7 @@ def _about(rows: pd.DataFrame, parts: pd.DataFrame, values: pd.DataFrame) -> dic
     priors = expit(parts.loc[rows.index, PRIOR])
     return {
         "targets": targets,
-        "count": len(rows),
-        "expected": rows["p"].sum(),
+        "n_own": len(rows),  # under `earlier_only`, the sheets of earlier times have the others
         "rest": rows.loc[~is_shown, "p"].tolist(),
         "next": next((each for each in targets if each.is_next), None),
         "prior": " to ".join(dict.fromkeys(map(percent, (priors.min(), priors.max())))),

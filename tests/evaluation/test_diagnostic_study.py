@@ -150,7 +150,7 @@ def test_readers_and_classifiers_are_compared_with_and_are_no_features():
     assert "rating>=4" in result.verdict
 
 
-@pytest.mark.parametrize(("healthy", "ill"), [(2, 1), (1, 0), (0, 1)])
+@pytest.mark.parametrize(("healthy", "ill"), [(2, 1), (1, 0), (0, 1), (1, 2)])
 def test_a_reader_may_use_the_numbers_that_code_the_classes(healthy, ill):
     called = TABLE["f1"] > 1
     table = TABLE.assign(label=np.where(IS_B, ill, healthy), call=np.where(called, ill, healthy))
@@ -242,3 +242,26 @@ def test_a_readers_column_reaches_only_the_model_that_names_it():
         assert result.probabilities_of(name).to_numpy() == pytest.approx(
             assess().probabilities.to_numpy(), abs=1e-4
         )
+
+
+def test_a_readers_grades_are_calls_unless_they_could_be_flags():
+    grades = IS_B * (1 + numbers(TABLE) % 2)
+    table = TABLE.assign(label=grades, reader=grades.mask(TABLE["f1"] < 1, 0))
+    found = assess(table, positive=2, against="reader").scores.loc["reader", "sensitivity"]
+    assert found == pytest.approx((TABLE["f1"] >= 1)[grades == 2].mean())
+    with pytest.raises(ct.InputError, match="calls or classes"):
+        assess(table.assign(reader=grades.clip(upper=1)), positive=2, against="reader")
+
+
+def test_the_first_screen_admits_a_better_reader_and_held_out_sites(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    table = TABLE.assign(reader=TABLE["label"], site=numbers(TABLE) % 25)
+    options = {"features": FEATURES, "method": "quadrature"}
+    model, rates = ct.JointClassifier(**options), ["rates"]
+    plain = ct.Report.of(assess(table, model, baselines=rates)).answer
+    assert "alternative? Yes" in plain
+    assert "no test at another site" in plain
+    said = ct.Report.of(assess(table, model, baselines=rates, against="reader", groups="site"))
+    assert "Partly" in said.answer.splitlines()[0]
+    assert "worse than the column 'reader'" in said.answer
+    assert "no test at another site" not in said.answer

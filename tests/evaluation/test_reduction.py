@@ -83,7 +83,7 @@ def test_a_final_model_is_saved_with_its_reduction(counts, tmp_path):
     model.save(tmp_path / "model.nc")
     loaded, values = ct.load(tmp_path / "model.nc"), table.filter(regex=r"f\d")
     steps = [SelectKBest(k=counts.get("screen", "all")), StandardScaler()]
-    steps += [PCA(2, random_state=0)] * ("pca" in counts)
+    steps += [PCA(2, svd_solver="full")] * ("pca" in counts)
     made = (
         make_pipeline(*steps).set_output(transform="pandas").fit_transform(values, table["label"])
     )
@@ -110,3 +110,11 @@ def test_how_often_each_feature_is_chosen():
     expected = (pd.Series(chosen).value_counts() / 10).to_dict()
     assert cross_validate(model, table, "label", 10, baselines=()).selection.to_dict() == expected
     assert model.fit(table, "label").selection_.to_dict() == expected
+
+
+def test_components_know_their_table_in_another_order(tmp_path):
+    table = noise(6)
+    ct.CopulaClassifier(pca=2, random_state=0).fit(table, "label").save(tmp_path / "model.nc")
+    loaded = ct.load(tmp_path / "model.nc")
+    loaded.set_training(table.sample(frac=1, random_state=0), "label")
+    assert loaded.predict_joint(table[:4]).interval(draws=4, positive="b").notna().all(axis=None)

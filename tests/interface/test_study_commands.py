@@ -165,3 +165,21 @@ def test_subjects_that_differ_by_case_get_two_files_and_a_saved_stack_says_what_
         pages = ct.subject_pages(ct.load(tmp_path / "model.nc").predict_joint(new), new, "b")
     assert len({page.file_name.lower() for page in pages.values()}) == 2
     assert "There are no intervals" in pages["p1"].html
+
+
+def test_a_sheet_counts_the_targets_of_earlier_times():
+    table = simulated(ct.Compound(0.3), 30)
+    new = table[:2].assign(subject="P", visit=[1, 2])
+    joint = fit(table).predict_joint(new, earlier_only="visit", known=["b", "a"])
+    first, second = (text_of(page.html) for page in ct.subject_pages(joint, new, "b").values())
+    assert "is b certain 1.0 expected among 1 target; 1 verified" in first
+    assert "is b >99% 1.0 expected among 2 targets, with 1 of earlier times" in second
+
+
+def test_a_model_to_compare_with_keeps_its_own_columns(run):
+    table = site(0).drop(columns=["sex", "reader"])
+    table.to_csv("full.csv", index=False)
+    table[["subject", "label", "f2"]].to_csv("few.csv", index=False)
+    run("fit", "few.csv", *PAPER, "--out", "few.nc")
+    said = run("cv", "full.csv", *PAPER, "--versus", "few.nc", "--baselines", "none").stdout
+    assert re.search(r"Features \[few\] +f2\n", said)
