@@ -17,10 +17,11 @@ CURVE_PRECISION = 0.01  # of a prior around the diagonal, for a stretch with onl
 
 
 class Regression(NamedTuple):
-    """A resample moves it by the sum of its targets' influences, as the sandwich estimate does."""
-
     coefficients: Array
-    influences: Array  # (targets, coefficients)
+    design: Array  # (targets, coefficients)
+    residuals: Array
+    variances: Array
+    information: Array
 
     @staticmethod
     def of(design: Array, truth: Array, offset: Array, precision: float = 0.0) -> Regression:
@@ -37,12 +38,24 @@ class Regression(NamedTuple):
 
         start = np.zeros(len(ridge))
         best = minimize(objective, start, jac=True, hess=hessian, method="trust-exact", tol=1e-9).x
-        scores = (truth - expit(offset + design @ best))[:, None] * design
-        return Regression(best, (scores - scores.mean(0)) @ np.linalg.pinv(n * hessian(best)))
+        p = expit(offset + design @ best)
+        return Regression(best, design, truth - p, p * (1 - p), n * hessian(best))
 
     def resampled(self, resamples: Resamples) -> Array:
-        """(coefficients, resamples)"""
-        return np.asarray(self.coefficients[:, None] + resamples.total(self.influences))
+        """(coefficients, resamples): each unit moves them as much as leaving it out would.
+
+        That is the sandwich of Mancl and DeRouen (2001). The plain one is too narrow for few units.
+        """
+        design, (n_units, count) = self.design, resamples.counts.shape
+        if n_units == 1:
+            return self.coefficients[:, None].repeat(count, 1)
+        scores = resamples.by_unit(self.residuals[:, None] * design)
+        weighted = self.variances[:, None] * design
+        own = np.stack([resamples.by_unit(weighted * x[:, None]) for x in design.T], axis=1)
+        influences = (np.linalg.pinv(self.information - own) @ scores[..., None])[..., 0]
+        # The influences are skewed the other way from the estimate, so both signs are taken.
+        moves = influences.T @ (resamples.counts - 1) * (-1) ** np.arange(count)
+        return np.asarray(self.coefficients[:, None] + moves)
 
 
 class Calibration:

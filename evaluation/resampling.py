@@ -44,9 +44,13 @@ class Resamples(NamedTuple):
         """From (targets, ...) to (..., resamples)."""
         if values.ndim == 1:
             return np.asarray(np.bincount(self.units, values, len(self.counts)) @ self.counts)
+        return np.asarray(self.by_unit(values).T @ self.counts)
+
+    def by_unit(self, values: Array) -> Array:
+        """From (targets, columns) to (units, columns)."""
         n = len(values)
         members = csr_array((np.ones(n), self.units, np.arange(n + 1)), (n, len(self.counts)))
-        return np.asarray((members.T @ values).T @ self.counts)
+        return np.asarray(members.T @ values)
 
     def mean(self, values: Array) -> Array:
         return self.total(values) / self.total(np.ones(len(values)))

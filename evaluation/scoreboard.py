@@ -88,7 +88,9 @@ class Scoreboard:
         ends = self.resamples.percentiles(draws)
         for row, (key, share) in enumerate(zip(table.index, table["estimate"], strict=True)):
             if among := self._among(*key):
-                ends[:, row] = self.resamples.wilson(share, draws[row], among)
+                # Percentiles fall short near 0 and 1, and Wilson's where the draws are skewed.
+                both = np.r_[ends[:, row], self.resamples.wilson(share, draws[row], among)]
+                ends[:, row] = both.min(), both.max()
         return table.assign(lower=ends[0], upper=ends[1])
 
     @property

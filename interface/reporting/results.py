@@ -101,9 +101,9 @@ def methods(result: Assessment, name: str, model: str = "") -> Iterator[Block]:
     if truth.is_ordered:
         said.append("Kappa has quadratic weights.")
     said.append(
-        f"The 95% intervals, from {RESAMPLES:,} bootstrap samples, {facts['Intervals']}. Those of "
-        "proportions and of the AUC are Wilson's at the effective sample size, and the others are "
-        "percentiles. They hold the fitted models fixed. The software was cotarget "
+        f"The 95% intervals, from {RESAMPLES:,} bootstrap samples, {facts['Intervals']}. They are "
+        "percentiles, and for proportions and the AUC also span Wilson's interval at the effective "
+        "sample size. They hold the fitted models fixed. The software was cotarget "
         f"{version('cotarget')}."
     )
     yield Text(" ".join(filter(None, said)))
