@@ -18,6 +18,7 @@ SIMULATED = {
     "growth": growth.measure,
     "features": features.measure,
     "accuracy": accuracy.measure,
+    "clusters": real.with_clusters,
     "auto-simulated": stacked.on_simulated_tables,
     "auto-partial": stacked.with_labels_by_suspicion,
     "auto-ungrouped": stacked.without_subjects,

@@ -182,7 +182,7 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             A weight for each row.
         """
         check_is_fitted(self)
-        decided = self.trained_.predict(X, every_row=True).decide().to_numpy()
+        decided = self.trained_.predict(X, every_row=True).probabilities.idxmax(axis=1).to_numpy()
         labels = per_row(X, y, "labels")
         seen = ~is_unlabelled(labels, self.trained_.classes)
         weights = None if sample_weight is None else np.asarray(sample_weight)[seen]

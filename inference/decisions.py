@@ -77,6 +77,19 @@ class Loss:
         tied = risks <= risks.min(-1, keepdims=True) + 1e-14 * np.abs(self.matrix).max()
         return np.asarray(np.where(tied, marginals, -1).argmax(-1))
 
+    def could_turn(self, marginals: Array, shifts: Array, chosen: Array) -> Array:
+        """For each target, whether moving so much probability could make another decision best."""
+        if self.joint is not None:
+            return shifts > 0
+        costs = self.matrix.T
+        excess = costs - costs[chosen, None]  # (targets, other decision, truth)
+        margins = (excess @ marginals[..., None])[..., 0]
+        # Of decisions that always cost the same, the likelier is taken.
+        is_alike = ~excess.any(-1)
+        margins[is_alike] = (marginals[np.arange(len(chosen)), chosen, None] - marginals)[is_alike]
+        reach = shifts[:, None] * np.where(is_alike, 2, np.ptp(excess, axis=-1))
+        return np.asarray(((margins < reach) & (np.arange(len(costs)) != chosen[:, None])).any(1))
+
     def between(self, truths: Array, decisions: Array) -> Array:
         """The whole loss of each pair of configurations, as (truths, decisions)."""
         total = np.zeros((len(truths), len(decisions)))

@@ -49,9 +49,10 @@ class JointPrediction:
         if (rough := posterior.error > LARGE_ERROR).any():
             ids = self._targets.subject_ids[np.unique(self._targets.subjects[rough])]
             remedy = "draws" if posterior.exact.all() else "effort (effort=, --effort)"
+            blanks = " Where that could turn a decision, none is given." * bool(self._rough.any())
             warn(
                 f"{rough.sum()} targets of subject {listing(ids)} have a Monte Carlo error above "
-                f"{LARGE_ERROR}, up to {posterior.error.max():.2f}. Raise the {remedy}."
+                f"{LARGE_ERROR}, up to {posterior.error.max():.2f}.{blanks} Raise the {remedy}."
             )
 
     def __repr__(self) -> str:
@@ -263,6 +264,8 @@ class JointPrediction:
     ) -> Series:
         """The decision of minimum risk for each target (eq. 21). By default every error costs 1.
 
+        It is blank where sampling left an `error` above 0.05, and twice that could turn it.
+
         Parameters
         ----------
         alpha
@@ -276,10 +279,12 @@ class JointPrediction:
             An extra cost for finding none of the positive targets of a subject that has some.
         """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
-        if cost.joint is None:  # the marginals are kept, even where the configurations are not
-            return self._named(cost.best_by_target(self._posterior.marginals), "decision")
-        chosen = self._by_target(lambda part: decisions.minimum_risk(part, cost))
-        return self._named(chosen, "decision")
+        chosen, rough, posterior = self._minimum_risk(cost), self._rough, self._posterior
+        in_doubt = rough.copy()
+        in_doubt[rough] = cost.could_turn(
+            posterior.marginals[rough], 2 * posterior.error[rough], chosen[rough]
+        )
+        return self._by_row(self.classes[chosen], "decision", in_doubt)
 
     def most_probable(self) -> Series:
         """Each target's class in its subject's most probable configuration (MAP)."""
@@ -304,11 +309,14 @@ class JointPrediction:
             The costs, as for `decide`.
         """
         cost = Loss.read(self.classes, alpha, positive, loss, miss_all)
-        if decision is None:
-            decision = self.decide(alpha, positive, loss=loss, miss_all=miss_all)
-        given = per_row(self.probabilities, decision, "decisions").iloc[self._rows]
-        codes, names = pd.factorize(given, use_na_sentinel=False)
-        chosen = np.array([class_number(self.classes, name) for name in names])[codes]
+        chosen, is_open = np.zeros(len(self._rough), int), np.ones(len(self._rough), bool)
+        if decision is not None:
+            given = per_row(self.probabilities, decision, "decisions").iloc[self._rows]
+            is_open = given.isna().to_numpy() & self._rough  # as `decide` may leave them
+            codes, names = pd.factorize(given[~is_open], use_na_sentinel=False)
+            chosen[~is_open] = np.array([class_number(self.classes, k) for k in names], int)[codes]
+        if is_open.any():
+            chosen[is_open] = self._minimum_risk(cost)[is_open]
         risks = np.empty(self._targets.n_subjects)
         for part in self._posterior:
             risks[part.batch.groups] = decisions.expected_loss(part, chosen[part.batch.rows], cost)
@@ -364,6 +372,19 @@ class JointPrediction:
             np.flatnonzero(self.is_target) if self._row_of_target is None else self._row_of_target
         )
 
+    @property
+    def _rough(self) -> Array:
+        """The targets on which the sampler gave up."""
+        posterior = self._posterior
+        return np.asarray(
+            (posterior.error > LARGE_ERROR) & ~posterior.exact[self._targets.subjects]
+        )
+
+    def _minimum_risk(self, cost: Loss) -> Array:
+        if cost.joint is None:  # the marginals are kept, even where the configurations are not
+            return cost.best_by_target(self._posterior.marginals)
+        return self._by_target(lambda part: decisions.minimum_risk(part, cost)).astype(int)
+
     def _by_target(self, answer: Callable[[Configurations], Array]) -> Array:
         answers = np.empty(len(self._targets.index))
         for part in self._posterior:
@@ -373,9 +394,12 @@ class JointPrediction:
     def _named(self, numbers: Array, name: str) -> Series:
         return self._by_row(self.classes[numbers.astype(int)], name)
 
-    def _by_row(self, values: Array | Index, name: Hashable) -> Series:
+    def _by_row(self, values: Array | Index, name: Hashable, blank: Array | None = None) -> Series:
         found = pd.Series(values[self._target_of_row], self._index, name=name)
-        if (filled := self._target_of_row >= 0).all():
+        filled = self._target_of_row >= 0
+        if blank is not None:
+            filled &= ~blank[self._target_of_row]
+        if filled.all():
             return found
         # As objects, or a blank would make the class 1 into 1.0.
         return (found.astype(object) if found.dtype.kind in "iub" else found).where(filled)

@@ -148,7 +148,8 @@ class Separable(Predictive):
         return np.asarray(total)
 
     def updates(self, targets: Targets, rows: Array, terms: PriorTerms) -> Updates:
-        from .sampling.gibbs import ConjugateUpdates, Model  # numba is slow to import
+        from .sampling.conjugate import ConjugateUpdates  # numba is slow to import
+        from .sampling.gibbs import Model
 
         nodes, psi = self.as_student(), self.psi_of(targets, rows)
         model = Model.of(
@@ -161,7 +162,7 @@ class Separable(Predictive):
             n_slopes=self.n_slopes,
             by_count=terms.by_count,
         )
-        return ConjugateUpdates(model, psi, terms)
+        return ConjugateUpdates(model, psi, terms, targets.coords[rows])
 
     def whitened(self, values: Array) -> Array:
         """From (subjects, n, values) to residuals (n, classes, nodes, values, subjects)."""

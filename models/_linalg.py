@@ -21,6 +21,7 @@ _OPTIONS = {
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract"},
 }
+_BARE = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def compiled[Function: Callable[..., Any]](function: Function) -> Function:
@@ -33,8 +34,12 @@ def compiled[Function: Callable[..., Any]](function: Function) -> Function:
 
 def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """For a step that allocates nothing, where counting references would outweigh the work."""
-    bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(**_OPTIONS, **bare, forceinline=True)(function))
+    return cast(Function, numba.njit(**_OPTIONS, **_BARE, forceinline=True)(function))
+
+
+def called[Function: Callable[..., Any]](function: Function) -> Function:
+    """As `inner`, for a longer step, whose copies in every caller would be slow to compile."""
+    return cast(Function, numba.njit(**_OPTIONS, **_BARE)(function))
 
 
 @compiled

@@ -163,8 +163,7 @@ class MixedUpdates(Updates):
             own[..., 1] += as_outlier - np.log(self.outlier_proposal)[:, None]
         self.label_proposal = PROPOSAL_POWER * densities
         self.own = own - self.label_proposal[..., None]
-        self.places = np.nan_to_num(adjusted[0] - alone.mean[0]) / np.sqrt(np.diag(alone.scale[0]))
-        self.nanoseconds = n * (100 + nodes.nanoseconds_per_class(n) * 1.5)
+        self.nanoseconds = 2 * n * (100 + nodes.nanoseconds_per_class(n) * 1.5)
 
     def sweep(
         self, labels: Array, outliers: Array, nodes: Array, order: Array, log_base: Array,
@@ -180,6 +179,25 @@ class MixedUpdates(Updates):
             densities[own] = sweep(*given, part, outlying, order, power, rng)
             labels[own], outliers[own] = part, outlying
         return densities
+
+    def regroup(
+        self, labels: Array, outliers: Array, nodes: Array, densities: Array, log_base: Array,
+        power: float, rng: np.random.Generator,
+    ) -> Array:  # fmt: skip
+        """Two classes trade their targets. Known labels stay, so that they forbid no trade."""
+        (n, k), shape = log_base.shape, (len(nodes), 1)
+        first = rng.integers(k, size=shape)
+        second = (first + rng.integers(1, k, size=shape)) % k
+        traded = np.where(labels == first, second, np.where(labels == second, first, labels))
+        traded = np.where((log_base > -np.inf).sum(1) > 1, traded, labels).astype(np.int8)
+        found = self.sweep(traded, outliers, nodes, np.arange(0), log_base, power, rng)
+        of_base = log_base[np.arange(n), traded] - log_base[np.arange(n), labels]
+        with np.errstate(invalid="ignore"):  # between two impossible states, NaN rejects
+            taken = power * (found - densities) + of_base.sum(1) >= -rng.exponential(
+                size=len(nodes)
+            )
+        labels[taken] = traded[taken]
+        return np.where(taken, found, densities)
 
 
 def affordable_draws(n_classes: int, n_features: int) -> int:

@@ -1,1 +1,1 @@
-"""Configurations of a subject that has too many to enumerate, by sequential Monte Carlo."""
+"""Configurations of a subject that has too many to enumerate, by Monte Carlo."""

@@ -12,12 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.arrays import Array
-from ...models._linalg import compiled, inner
+from ...models._linalg import called, compiled, inner
 from ...models.closed_form import log_evidence_constant
 from ..label_prior import PriorTerms
-from .updates import SubjectPsi, Updates
 
 JOIN, LEAVE = 1, -1
+
+# Below this, taking an extreme outlier away by subtraction would cancel too many digits.
+LEAST_GROWTH = 0.02
 
 # Columns of `State.tally`.
 LOG_PSI, LOG_M, LOG_R, DENSITY, VARIANCE, GROWTH, GROWTH_OF_R = range(7)
@@ -186,7 +188,7 @@ def _downdate(inverse: Array, solved: Array, c: int, scale: float) -> None:
 
 
 @inner
-def _try(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> float:
+def trial(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> float:
     """How class c's log density would change if target i joined or left it."""
     variance, tally = _residual(model.rows, psi, state, c, i, sign), state.tally
     growth = 1 + sign * _solve(state.inverse, state.residual, state.solved, c) / variance
@@ -203,8 +205,8 @@ def _try(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> f
 
 
 @inner
-def _commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
-    """Carry out the last `_try` of class c."""
+def commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
+    """Carry out the last `trial` of class c."""
     p, size, variance = rows.shape[1], state.size[c], state.tally[1, c, VARIANCE]
     _downdate(state.inverse, state.solved, c, sign / (variance * state.tally[1, c, GROWTH]))
     _downdate(
@@ -235,9 +237,11 @@ def _commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
         precision[c, place, place] = precision[c, last, last]
 
 
-@inner
-def _rebuild(model: Model, psi: Array, state: State, node: int, labels: Array, c: int) -> float:
-    """Set class c from nothing; return its density when empty, which is the training data's."""
+@called
+def rebuild(
+    model: Model, psi: Array, state: State, node: int, labels: Array, c: int, label: int
+) -> float:
+    """Make class c of the targets with this `label`; return its density when empty."""
     p, terms, log_m = model.rows.shape[1], model.inverse_r.shape[-1], model.log_det[node, c]
     for f in range(p):
         state.total[c, f] = 0
@@ -250,9 +254,9 @@ def _rebuild(model: Model, psi: Array, state: State, node: int, labels: Array, c
     state.tally[0, c, LOG_PSI], state.tally[0, c, LOG_M] = 0, log_m
     state.tally[0, c, LOG_R], state.tally[0, c, DENSITY] = 0, empty
     for i in range(len(labels)):
-        if labels[i] == c:
-            _try(model, psi, state, c, i, JOIN)
-            _commit(model.rows, state, c, i, JOIN)
+        if labels[i] == label:
+            trial(model, psi, state, c, i, JOIN)
+            commit(model.rows, state, c, i, JOIN)
     return empty
 
 
@@ -263,17 +267,16 @@ def _update(
 ) -> None:  # fmt: skip
     """Draw target i's class. `odds` arrives holding its log prior."""
     own, n_classes = labels[i] + 0, len(odds)  # a full-width integer, so that all compiles once
-    loss = _try(model, psi, state, own, i, LEAVE)
-    # Taking an extreme outlier away by subtraction would cancel every digit.
-    removed = not state.tally[1, own, GROWTH] > 1e-5
+    loss = trial(model, psi, state, own, i, LEAVE)
+    removed = not state.tally[1, own, GROWTH] > LEAST_GROWTH
     if removed:
         labels[i] = -1
-        _rebuild(model, psi, state, node, labels, own)
+        rebuild(model, psi, state, node, labels, own, own)
     highest, total = -np.inf, 0.0
     for c in range(n_classes):
         if odds[c] > -np.inf:
             odds[c] += power * (
-                -loss if c == own and not removed else _try(model, psi, state, c, i, JOIN)
+                -loss if c == own and not removed else trial(model, psi, state, c, i, JOIN)
             )
         highest = max(highest, odds[c])
     for c in range(n_classes):
@@ -284,9 +287,9 @@ def _update(
         if odds[c] > chance * total:
             new = c
     if new != own and not removed:
-        _commit(model.rows, state, own, i, LEAVE)
+        commit(model.rows, state, own, i, LEAVE)
     if new != own or removed:
-        _commit(model.rows, state, new, i, JOIN)
+        commit(model.rows, state, new, i, JOIN)
     labels[i] = new
 
 
@@ -305,7 +308,7 @@ def sweep(
     for particle in range(len(labels)):
         own, matrices, node = labels[particle], psi[slots[particle]], nodes[particle]
         for c in range(n_classes):
-            densities[particle] -= _rebuild(model, matrices, state, node, own, c)
+            densities[particle] -= rebuild(model, matrices, state, node, own, c, c)
         for step, i in enumerate(order):
             for c in range(n_classes):
                 odds[c] = log_prior[i, c] + power * agreement(terms, own, i, c)
@@ -314,27 +317,3 @@ def sweep(
             densities[particle] += state.tally[0, c, DENSITY]
         densities[particle] += total_agreement(terms, own)
     return densities
-
-
-class ConjugateUpdates(Updates):
-    """For the closed form."""
-
-    def __init__(self, model: Model, psi: SubjectPsi, terms: PriorTerms) -> None:
-        self.model, self.psi, self.terms = model, psi, terms
-        self.state = State.empty(self.model, spatial=self.psi.spatial)
-        (n, p), k = self.model.rows.shape, len(self.model.dof)
-        self.label_proposal, self.outlier_proposal = np.zeros((n, k)), np.empty(0)
-        self.places = self.model.rows[:, self.model.inverse_r.shape[-1] :]
-        self.nanoseconds = n * ((k + 4) * (55 + p**2 / 2) + self.psi.spatial * n**2 / 8)
-
-    def sweep(
-        self, labels: Array, outliers: Array, nodes: Array, order: Array, log_base: Array,
-        power: float, rng: np.random.Generator,
-    ) -> Array:  # fmt: skip
-        densities = np.empty(len(nodes))
-        for own, psi, slots in self.psi.in_runs(nodes):
-            part, chances = labels[own], rng.random((len(own), len(order)))
-            given = self.model, self.terms, log_base, psi, self.state, slots, nodes[own]
-            densities[own] = sweep(*given, part, order, power, chances)
-            labels[own] = part
-        return densities

@@ -1,5 +1,6 @@
 """Particles of one subject's configurations: their moves, and their tempering to the posterior."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from ..configurations import Query
 from .updates import Updates
 
 KEPT_SHARE = 0.9  # of the effective particles, at each step
+DRAWN_FOR_A_FUNCTION = 64  # for each particle, as a prior function may rule most of them out
 
 
 @dataclass
@@ -21,10 +23,6 @@ class Particles:
     outliers: Array  # (particles, targets or 0): under heavy tails
     log_density: Array
     log_function: Array  # the part of the label prior that is no product over targets
-
-    @staticmethod
-    def joined(parts: list[Particles]) -> Particles:
-        return Particles(*map(np.concatenate, zip(*(vars(p).values() for p in parts), strict=True)))
 
     def take(self, which: Array) -> Particles:
         return Particles(*(values[which] for values in vars(self).values()))
@@ -55,81 +53,62 @@ class Moves:
 
     def __init__(self, updates: Updates, query: Query, rows: Array) -> None:
         self.updates, self.label_prior = updates, query.prior
-        self.rng, self.coords = np.random.default_rng(query.seed), query.targets.coords[rows]
-        self.n_nodes = len(updates.psi.log_weights)
-        factors = query.prior.of_targets(rows) + self.updates.label_proposal
+        self.rng, self.n_nodes = np.random.default_rng(query.seed), len(updates.psi.log_weights)
+        factors = query.prior.of_targets(rows) + updates.label_proposal
         totals = log_sum_exp(factors)
         self.prior = Product(factors - totals[:, None], updates.psi.log_weights)
         self.log_total = float(totals.sum())  # what the evidence loses by normalising that
         self.n, self.n_classes = factors.shape
         self.neighbours = _nearest_nodes(updates.psi.values, updates.psi.log_weights)
 
+    def log_posterior(self, particles: Particles) -> Array:
+        rest = particles.log_density + particles.log_function
+        return np.asarray(self.prior.log_probability(particles) + rest)
+
     def draw(self, source: Product, count: int) -> Particles:
-        noise = self.rng.gumbel(size=(count, self.n, self.n_classes))
+        below = np.exp(source.of_labels).cumsum(1)
+        chances = self.rng.random((count, self.n, 1)) * below[:, -1:]
         nodes = self.rng.choice(self.n_nodes, count, p=np.exp(source.of_nodes))
-        return self.at((source.of_labels + noise).argmax(-1).astype(np.int8), nodes)
+        return self.at((below <= chances).sum(-1, np.int8), nodes)
 
     def at(self, labels: Array, nodes: Array, outliers: Array | None = None) -> Particles:
         if outliers is None:
             outlier_proposal = self.updates.outlier_proposal
             outliers = self.rng.random((len(nodes), len(outlier_proposal))) < outlier_proposal
-        return self._swept(labels, nodes, outliers, np.arange(0), self.prior, 1.0)
+        state = labels, outliers, nodes
+        return self._updated(self.updates.sweep, *state, np.arange(0), self.prior, 1.0)
 
-    def sweep(self, particles: Particles, base: Product, power: float, times: int = 1) -> None:
-        """Updates of single targets, then one step of the kernel's parameters."""
-        order = np.concatenate([self.rng.permutation(self.n) for _ in range(times)])
+    def step(self, now: Particles, base: Product, power: float) -> None:
+        """Every target in turn, then clusters, and then the kernel's parameters."""
         # The updates know nothing of a prior function, so they are proposals, and kept short.
-        pieces = 1 if self.label_prior.function is None else min(4 * times, len(order))
-        for piece in np.array_split(order, pieces):
-            now = particles.labels, particles.nodes, particles.outliers
-            self._metropolis(particles, self._swept(*now, piece, base, power), 0.0)
+        pieces = 1 if self.label_prior.function is None else min(4, self.n)
+        updates, state = self.updates, (now.labels, now.outliers, now.nodes)
+        for order in np.array_split(self.rng.permutation(self.n), pieces):
+            self._metropolis(now, self._updated(updates.sweep, *state, order, base, power))
+        self._metropolis(now, self._updated(updates.regroup, *state, now.log_density, base, power))
         if self.n_nodes > 1:
-            here, near = particles.nodes, self.neighbours
+            here, near = now.nodes, self.neighbours
             there = near[here, self.rng.integers(near.shape[1], size=len(here))]
             there = np.where((near[there] == here[:, None]).any(1), there, here)  # for symmetry
-            self._propose(
-                particles, self.at(particles.labels, there, particles.outliers), base, power
-            )
+            moved = self.at(now.labels, there, now.outliers)
+            with np.errstate(invalid="ignore"):  # between two impossible states, NaN rejects
+                ratio = power * (moved.log_density - now.log_density)
+                ratio += base.of_nodes[there] - base.of_nodes[here]
+            self._metropolis(now, moved, ratio)
 
-    def exchange_classes(self, particles: Particles, base: Product, power: float) -> None:
-        """Two clusters of targets trade classes, which no single target would dare."""
-        labels, shape = particles.labels, (len(particles.nodes), 1)
-        first = self.rng.integers(self.n_classes, size=shape)
-        second = (first + self.rng.integers(1, self.n_classes, size=shape)) % self.n_classes
-        traded = np.where(labels == first, second, np.where(labels == second, first, labels))
-        # Known labels stay, so that a trade remains possible beside them.
-        traded = np.where((base.of_labels > -np.inf).sum(1) > 1, traded, labels).astype(np.int8)
-        self._propose(particles, self.at(traded, particles.nodes, particles.outliers), base, power)
+    def _metropolis(self, now: Particles, proposed: Particles, ratio: Array | float = 0.0) -> None:
+        ratio = ratio + proposed.log_function - now.log_function
+        is_taken = -self.rng.exponential(size=len(now.nodes)) <= ratio
+        now.accept(proposed, is_taken & (proposed.log_density > -np.inf))
 
-    def _propose(self, now: Particles, proposed: Particles, base: Product, power: float) -> None:
-        with np.errstate(invalid="ignore"):  # between two impossible states, NaN rejects
-            ratio = power * (proposed.log_density - now.log_density)
-            ratio += base.log_probability(proposed) - base.log_probability(now)
-        self._metropolis(now, proposed, ratio)
-
-    def _metropolis(self, now: Particles, proposed: Particles, ratio: Array | float) -> None:
-        stuck = now.log_function == -np.inf
-        ratio = ratio + proposed.log_function - np.where(stuck, 0, now.log_function)
-        now.accept(proposed, stuck | (-self.rng.exponential(size=len(now.nodes)) <= ratio))
-
-    def _swept(
-        self,
-        labels: Array,
-        nodes: Array,
-        outliers: Array,
-        order: Array,
-        base: Product,
-        power: float,
-    ) -> Particles:
+    def _updated(
+        self, update: Callable[..., Array], labels: Array, outliers: Array, nodes: Array,
+        given: Array, base: Product, power: float,
+    ) -> Particles:  # fmt: skip
         stop_if_abandoned()
-        labels, outliers, log_base = (
-            labels.copy(),
-            outliers.copy(),
-            np.ascontiguousarray(base.of_labels),
-        )
-        densities = self.updates.sweep(
-            labels, outliers, nodes, order, log_base, float(power), self.rng
-        )
+        labels, outliers = labels.copy(), outliers.copy()
+        log_base = np.ascontiguousarray(base.of_labels)
+        densities = update(labels, outliers, nodes, given, log_base, float(power), self.rng)
         densities[np.isnan(densities)] = -np.inf
         weights = self.label_prior.of_function(labels)
         return Particles(labels, nodes.copy(), outliers, densities, weights)
@@ -150,27 +129,28 @@ class NoSupportError(Exception):
     """Not one particle had a positive probability."""
 
 
-def temper(moves: Moves, start: Product, islands: int, size: int) -> tuple[Particles, Array]:
+def temper(
+    moves: Moves, start: Product, islands: int, size: int, most_steps: int
+) -> tuple[Particles, Array]:
     """Particles of the posterior, island by island, and each island's log evidence.
 
     They are drawn from `start`, and the posterior is switched on gradually, with resampling and
     moves at each step. Islands never mix, so that their estimates are independent.
     """
-
-    def log_ratios_of(particles: Particles) -> Array:
-        ratio = moves.prior.log_probability(particles) - start.log_probability(particles)
-        return np.asarray(particles.log_density + ratio).reshape(islands, size)
-
-    particles, power = moves.draw(start, islands * size), 0.0
+    drawn = size * (1 if moves.label_prior.function is None else DRAWN_FOR_A_FUNCTION)
+    particles, power = moves.draw(start, islands * drawn), 0.0
     possible = np.where(particles.log_density > -np.inf, particles.log_function, -np.inf)
-    particles, log_evidence = _resample(particles, possible.reshape(islands, size), moves.rng)
-    while power < 1:
-        step = _longest_step(log_ratios := log_ratios_of(particles), 1 - power)
-        particles, increment = _resample(particles, step * log_ratios, moves.rng)
-        power, log_evidence = (1.0 if step == 1 - power else power + step), log_evidence + increment
-        moves.sweep(particles, start.toward(moves.prior, power), power)
-        if start is moves.prior:
-            moves.exchange_classes(particles, start, power)
+    particles, log_evidence = _resample(particles, possible.reshape(islands, -1), size, moves.rng)
+    for steps in range(1, most_steps + 1):
+        ratios = moves.prior.log_probability(particles) - start.log_probability(particles)
+        ratios = (ratios + particles.log_density).reshape(islands, size)
+        # Hurried where need be, and most toward the end, where the density varies least.
+        step = max(_longest_step(ratios, 1 - power), (steps / most_steps) ** 2 - power)
+        particles, increment = _resample(particles, step * ratios, size, moves.rng)
+        power, log_evidence = 1.0 if step >= 1 - power else power + step, log_evidence + increment
+        moves.step(particles, start.toward(moves.prior, power), power)
+        if power == 1:
+            break
     return particles, log_evidence
 
 
@@ -196,14 +176,14 @@ def _longest_step(log_ratios: Array, remaining: float) -> float:
 
 
 def _resample(
-    particles: Particles, log_weights: Array, rng: np.random.Generator
+    particles: Particles, log_weights: Array, count: int, rng: np.random.Generator
 ) -> tuple[Particles, Array]:
-    """Within each island; also returns the log of each island's mean weight."""
+    """So many in each island; also returns the log of each island's mean weight."""
     islands, size = log_weights.shape
     log_total = log_sum_exp(log_weights)
     if (dead := log_total == -np.inf).all():
         raise NoSupportError
     # An island with no possible particle copies another, and keeps its weight of zero.
     source = np.where(dead, log_total.argmax(), np.arange(islands))
-    chosen = systematic(np.exp(log_weights[source] - log_total[source, None]), size, rng)
+    chosen = systematic(np.exp(log_weights[source] - log_total[source, None]), count, rng)
     return particles.take(source[chosen // size] * size + chosen % size), log_total - np.log(size)

@@ -10,19 +10,17 @@ import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
 from ..configurations import Configurations, Query
-from .islands import RECORDS, Islands, Sample
-from .modes import Modes
-from .particles import Moves, NoSupportError, Product, temper
+from .islands import Sample, run_islands
+from .particles import Moves, NoSupportError, Product
 from .updates import Updates
 
-# Tempering from the prior is trusted up to the first size, and tried up to the second.
-MOST_WITHOUT_SEARCH = 50
-MOST_FROM_PRIOR = 150
-ISLANDS = 8
-ROUGH_BELOW = 0.1  # of effort
+# At an effort of 1, and roughly, on one core.
+FIRST_SECONDS = 0.6
+MOST_SECONDS = 60.0
+WANTED_MEAN_ERROR = 0.01
+WANTED_LARGEST_ERROR = 0.035
 
-WANTED_ERROR = 0.004
-WANTED_MEAN_ERROR = 0.014
+LEAST_WORK = 200  # steps of one particle
 
 # For the search of the most probable configurations.
 CHAINS = 24
@@ -61,67 +59,17 @@ def _moves(make_updates: Callable[[], Updates], query: Query, batch: Batch) -> M
 
 
 def _sample(moves: Moves, effort: float) -> Sample:
-    """Add islands until the error is small, or the work that `effort` allows is done."""
-    n, sweeps = moves.n, effort * _affordable_sweeps(moves)
-    scale = float(np.clip(sweeps / 16_000, 0.25, 1.5 * max(effort, 1)))
-    size = int(4 + 8 * scale)
-    searches = [_search(moves, scale)] if n > MOST_WITHOUT_SEARCH else []
-
-    if not searches or n <= MOST_FROM_PRIOR:
-        particles = sweeps / (RECORDS + 3 * np.sqrt(n * np.log(moves.n_classes))) / ISLANDS
-        islands, each = Islands(moves), int(np.clip(particles / 2, 4, 256))
-        islands.add(*temper(moves, moves.prior, ISLANDS, each))
-        if not searches or _found_all(islands, searches[0], size):
-            return _from_prior(islands, each, round(0.7 * particles / each), effort)
-    rounds = 1 if effort < ROUGH_BELOW else 2 + int(2.5 * scale)
-    return _from_modes([*searches, _search(moves, scale)], size, rounds, effort)
-
-
-def _search(moves: Moves, scale: float) -> Modes:
-    modes = Modes(moves, population=int(20 * scale), most=max(4, int(10 * scale)))
-    modes.search(patience=max(2, round(1.5 * moves.n_classes * min(scale, 1))))
-    return modes
-
-
-def _affordable_sweeps(moves: Moves) -> float:
-    n = moves.n
-    seconds = (0.6 + n / 100) * (1 + moves.updates.psi.spatial * n / 50)
-    return float(1e9 * seconds / moves.updates.nanoseconds)
-
-
-def _found_all(islands: Islands, modes: Modes, size: int) -> bool:
-    """Whether the islands agree on the evidence, and the search found no more of it."""
-    found = islands.log_evidence
-    steady = np.isfinite(found).all() and found.std() < 0.7
-    return bool(steady and modes.weigh(size)[1] < log_sum_exp(found) - np.log(len(found)) + 1)
-
-
-def _from_prior(islands: Islands, size: int, rounds: int, effort: float) -> Sample:
-    moves = islands.moves
-    islands.explore(ISLANDS * size, spacing=1)
-    for done in range(1, 3 * max(rounds, 1)):
-        error = islands.error() * np.sqrt(effort)
-        # Rounds beyond the usual go to subjects whose modes are hard to weigh.
-        if error.max() < WANTED_ERROR or (done >= rounds and error.mean() < WANTED_MEAN_ERROR):
-            break
-        islands.add(*temper(moves, moves.prior, ISLANDS, size))
-        islands.explore(ISLANDS * size, spacing=1)
-    return islands.sample()
-
-
-def _from_modes(searches: list[Modes], size: int, rounds: int, effort: float) -> Sample:
-    """The searches are independent, so that the error also shows what one of them missed."""
-    islands = Islands(searches[0].moves)
-    for done in range(rounds):
-        for modes in searches:
-            if done:
-                modes.search(patience=1)
-            islands.add(*modes.weigh(size))
-        islands.explore(3 * size, spacing=3)
-        if done and islands.error().mean() * np.sqrt(effort) < WANTED_MEAN_ERROR:
-            break
-    sample = islands.sample()
-    return sample._replace(error=np.maximum(sample.error, islands.error_between(len(searches))))
+    """Start again with as much work as the error calls for, while any is left."""
+    a_second = effort * 1e9 / moves.updates.nanoseconds
+    work, left = max(FIRST_SECONDS * a_second, LEAST_WORK), MOST_SECONDS * a_second
+    while True:
+        sample, left = run_islands(moves, work), left - work
+        error = sample.error * np.sqrt(effort)
+        excess = max(error.mean() / WANTED_MEAN_ERROR, error.max() / WANTED_LARGEST_ERROR)
+        if (excess <= 1 and sample.is_searched) or left < 2 * work:
+            return sample
+        work *= np.clip(1.5 * excess**2, 2, 8)
+        work = work if left > 3 * work else left
 
 
 def _top_configurations(make_moves: Callable[[], Moves], sample: Sample) -> tuple[Array, Array]:
@@ -130,16 +78,14 @@ def _top_configurations(make_moves: Callable[[], Moves], sample: Sample) -> tupl
     Their probabilities share the relative error of the sample's evidence.
     """
     moves = make_moves()
-    rng, prior = moves.rng, moves.prior
+    rng = moves.rng
     labels = sample.labels[rng.choice(len(sample.weights), CHAINS, p=sample.weights)]
     chains = moves.at(labels, rng.choice(len(sample.of_nodes), CHAINS, p=sample.of_nodes))
     seen, log_posteriors = [], []
     for power in POWERS:
-        moves.sweep(chains, Product(power * prior.of_labels, power * prior.of_nodes), power, 2)
+        moves.step(chains, Product(*(power * part for part in moves.prior)), power)
         seen.append(chains.labels.copy())
-        log_posteriors.append(
-            chains.log_density + chains.log_function + prior.log_probability(chains)
-        )
+        log_posteriors.append(moves.log_posterior(chains))
     ranked = np.concatenate(seen)[np.argsort(-np.concatenate(log_posteriors))]
     top = ranked[np.sort(np.unique(ranked, axis=0, return_index=True)[1])[:MOST_LISTED]]
 
@@ -150,6 +96,6 @@ def _top_configurations(make_moves: Callable[[], Moves], sample: Sample) -> tupl
     if len(moves.updates.outlier_proposal):  # which targets are outliers is averaged over as well
         nodes = nodes.repeat(repeats := -(-OUTLIER_PATTERNS // len(nodes)))
     pairs = moves.at(np.repeat(top, len(nodes), axis=0), np.tile(nodes, len(top)))
-    joint = pairs.log_density + pairs.log_function + prior.log_probability(pairs)
+    joint = moves.log_posterior(pairs)
     totals = log_sum_exp(joint.reshape(len(top), -1)) - np.log(repeats)
     return top, np.exp(totals - sample.log_evidence)[None]

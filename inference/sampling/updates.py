@@ -1,4 +1,4 @@
-"""What the sampler needs of a model: one subject's density, as single targets change class."""
+"""What the sampler needs of a model: one subject's density, as targets change class."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -18,8 +18,7 @@ class Updates(ABC):
     psi: SubjectPsi
     label_proposal: Array  # (targets, classes): log factors that the sampler moves into its base
     outlier_proposal: Array  # (targets or 0,): each one's proposed chance of being an outlier
-    places: Array  # (targets, any): features in comparable units
-    nanoseconds: float  # of a sweep, roughly
+    nanoseconds: float  # of one particle's sweep and regrouping, roughly
 
     @abstractmethod
     def sweep(
@@ -27,6 +26,13 @@ class Updates(ABC):
         power: float, rng: np.random.Generator,
     ) -> Array:  # fmt: skip
         """Update particles in place under base x density^power; return their log densities."""
+
+    @abstractmethod
+    def regroup(
+        self, labels: Array, outliers: Array, nodes: Array, densities: Array, log_base: Array,
+        power: float, rng: np.random.Generator,
+    ) -> Array:  # fmt: skip
+        """The same by moves of whole clusters, from particles with these log `densities`."""
 
 
 class SubjectPsi:

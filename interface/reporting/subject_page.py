@@ -165,7 +165,7 @@ def _about(rows: pd.DataFrame, parts: pd.DataFrame, values: pd.DataFrame) -> dic
             _short(row["name"]),
             row["p"],
             None if np.isnan(row["lower"]) else (row["lower"], row["upper"]),
-            _short(row["decision"]),
+            "undecided" if pd.isna(row["decision"]) else _short(row["decision"]),
             _reasons(parts.loc[[number]].iloc[0], values.loc[[number]].iloc[0]),
             row["verified"],
             row["far"],

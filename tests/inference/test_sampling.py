@@ -1,7 +1,7 @@
 """Subjects past enumeration. The sampler is forced on smaller ones, where the truth is known."""
 
 from contextlib import contextmanager
-from itertools import product
+from itertools import permutations, product
 
 import dense
 import numpy as np
@@ -13,21 +13,20 @@ from tables import fit, simulated
 
 import cotarget as ct
 from cotarget.inference import configurations
+from cotarget.inference.sampling.conjugate import ConjugateUpdates
+from cotarget.inference.sampling.particles import temper
 
 
 @contextmanager
-def sampling(search=False):
+def sampling():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(configurations, "MOST_CONFIGURATIONS", 1)
-        if search:
-            patch.setattr("cotarget.inference.sampling.sampler.MOST_WITHOUT_SEARCH", 0)
-            patch.setattr("cotarget.inference.sampling.sampler.MOST_FROM_PRIOR", 0)
         yield
 
 
-def both(model, new, search=False, **options):
+def both(model, new, **options):
     exact = model.predict_joint(new, **options)
-    with sampling(search):
+    with sampling():
         sampled = model.predict_joint(new, **options)
     assert exact.exact.all()
     assert not sampled.exact.any()
@@ -61,16 +60,73 @@ def test_marginals_and_an_honest_error(truth, fitted, classes, n):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "classes", "n"),
-    [(ct.Compound(0.95), 4, 9), (ct.Compound(0.7), 2, 16), (ct.Exponential(200, 0.05), 3, 10)],
+    ("kernel", "options"),
+    [
+        (ct.Compound(0.9), {}),
+        (ct.Exponential(200, 0.05), {}),
+        (ct.Compound(0.6), {"label_prior": "neighbours"}),
+        (ct.Compound(0.6), {"label_prior": "counts"}),
+    ],
     ids=str,
 )
-def test_the_search_for_modes_that_serves_the_largest_subjects(kernel, classes, n):
-    model, new = overlapping(kernel, kernel, classes, n)
-    exact, sampled = both(model, new, search=True, known=["a"] + [None] * (2 * n - 1), effort=2)
+def test_the_moves_of_clusters_alone_keep_the_posterior(kernel, options, monkeypatch):
+    """Targets then never move singly, which would hide a wrong ratio."""
+    table = simulated(kernel, 16, 3, gap=0.7)
+    model = fit(table, kernel, method="empirical", **options)
+    new = table.head(6).assign(subject="new")
+    whole = ConjugateUpdates.sweep
+    monkeypatch.setattr(
+        ConjugateUpdates,
+        "sweep",
+        lambda self, labels, outliers, nodes, order, *rest: whole(
+            self, labels, outliers, nodes, order[:0], *rest
+        ),
+    )
+    exact, sampled = both(model, new, known=["a"] + [None] * 5, prior={"b": 0.5})
     gaps = (exact.probabilities - sampled.probabilities).abs().max(axis=1)
+    assert (gaps < 5 * sampled.error + 0.001).all()
+    assert gaps.max() < 0.02
+
+
+def test_clusters_in_many_classes_get_their_true_weights():
+    """Seven tight clusters leave only the 5,040 ways to give each a class of its own."""
+    kernel, names = ct.Compound(0.99), list("abcdefg")
+    mu = 0.5 * np.random.default_rng(0).standard_normal((7, 6))
+    train = ct.simulate(mu, np.eye(6), np.full((30, 7), 2), kernel, seed=0)
+    new = ct.simulate(mu, np.eye(6), [[8] * 7], kernel, seed=1).assign(subject="new")
+    joint = fit(train, kernel).predict_joint(new, dict.fromkeys(names, 1 / 7))
+    omega, psi = dense.paper_omega(train), dense.compound(0.99)
+    pairs = np.array(
+        [
+            [dense.log_evidence(pd.concat([train, own.assign(label=c)]), psi, omega) for c in names]
+            for _, own in new.groupby("label")
+        ]
+    )
+    ways = np.array(list(permutations(range(7))))
+    weights = softmax(pairs[np.arange(7), ways].sum(1))
+    known = np.einsum("w,wkc->kc", weights, np.eye(7)[ways])[new["label"].map(names.index)]
+    assert weights.max() < 0.5
+    gaps = (joint.probabilities - known).abs().max(axis=1)
+    assert (gaps < 5 * joint.error + 0.002).all()
     assert gaps.mean() < 0.02
-    assert (gaps < 5 * sampled.error + 0.01).all()
+
+
+def test_modes_that_no_move_connects_count_by_their_evidence(monkeypatch):
+    monkeypatch.setattr(ConjugateUpdates, "regroup", lambda _, *state: state[3].copy())
+    monkeypatch.setattr("cotarget.inference.sampling.islands.temper", hurried_from_the_prior)
+    kernel = ct.Compound(0.995)
+    mu = [[0, 0, 0], [0.6, 0, 0]]
+    model = fit(ct.simulate(mu, np.eye(3), np.full((100, 2), 2), kernel, seed=0), kernel)
+    exact, sampled = both(model, ct.simulate(mu, np.eye(3), [[8, 8]], kernel, seed=2))
+    assert 0.65 < exact.probabilities.max(axis=1).min() < 0.97
+    gaps = (exact.probabilities - sampled.probabilities).abs().max(axis=1)
+    assert (gaps < 5 * sampled.error + 0.002).all()
+    assert gaps.max() < 0.04
+
+
+def hurried_from_the_prior(moves, start, islands, size, steps):
+    """Each island then freezes into a mode by chance, as those of a large subject do."""
+    return temper(moves, start, islands, size, 1 if start is moves.prior else steps)
 
 
 @pytest.mark.parametrize("size", [20, 55])
@@ -157,10 +213,18 @@ def test_a_sampled_credible_set_holds_what_it_claims():
     )
 
 
-def test_a_large_error_is_reported():
+def test_a_large_error_is_reported_and_leaves_close_calls_open():
     model, new = overlapping(ct.Compound(0.5), "compound", 4, 30, subjects=1)
     with pytest.warns(ct.CotargetWarning, match="subject 's1' have a Monte Carlo error.*effort"):
-        model.predict_joint(new, effort=0.001)
+        joint = model.predict_joint(new, effort=0.001)
+    top = np.sort(joint.probabilities, axis=1)
+    is_close = (joint.error > 0.05) & (top[:, -1] - top[:, -2] < 4 * joint.error)
+    assert 0 < is_close.sum() < len(new)
+    assert joint.decide().isna().equals(is_close.rename("decision"))
+    assert joint.expected_loss(joint.decide()).item() == pytest.approx((1 - top[:, -1]).sum())
+    close = joint.probabilities[is_close].idxmax(axis=1).iloc[0]
+    (page,) = ct.subject_pages(joint, new, close).values()
+    assert "undecided" in page.html
 
 
 def test_an_extreme_outlier():
