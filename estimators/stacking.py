@@ -1,7 +1,8 @@
 """The stack: the copula, and the variants of the paper's model that held-out subjects call for."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..extensions.copula.scores import SMALLEST_PROBABILITY
 from ..extensions.stacking.apart import Apart
 from ..extensions.stacking.stack import Stack
 from ..extensions.stacking.weights import HeldOut, improves_on_first, pruned_weights
-from ..inference.configurations import Component, ConfigurationPosterior, Query, plan
+from ..inference.configurations import Component, ConfigurationPosterior, Job, Query, knowing, plan
 from ..inference.label_prior import LabelPrior
 from .variants import FIRST, LATER, PAPER, Fitter, Variant, variants_for
 
@@ -23,7 +24,8 @@ COPULA = "copula"
 EFFORT = 0.002  # for a sampled subject: its Monte Carlo error averages out over the others
 
 # So many held-out targets can tell the models apart. A variant is then dropped as soon as its log
-# loss is this many times the copula's, and they all are if in the end they add nothing to it.
+# loss is this many times the copula's, and they all are if in the end they add nothing to it. From
+# half as many targets on, it is dropped if it has lost as much in all.
 ENOUGH_TO_DROP = 300
 BEHIND = 1.15
 
@@ -38,18 +40,21 @@ class Entry:
 
     variant: Variant | None
     favour: float = 0.0
-    folds: list[HeldOut] = field(default_factory=list)
+    alone: list[Array] = field(default_factory=list)  # by fold: the probabilities of the labels
+    informing: list[Callable[[], tuple[Array, Array]]] = field(default_factory=list)
     weight: float = 0.0
     remark: str = ""  # why it is not tried further
     failed: bool = False
 
-    @property
+    @cached_property
     def held_out(self) -> HeldOut:
-        return HeldOut(*map(np.concatenate, zip(*self.folds, strict=True)))
+        """With labels given it takes as long again, so that waits until there is a choice."""
+        informed = zip(*(fold() for fold in self.informing), strict=True)
+        return HeldOut(np.concatenate(self.alone), *map(np.concatenate, informed))
 
     @property
     def log_loss(self) -> float:
-        return np.nan if self.remark else float(-np.log(self.held_out.alone).mean())
+        return np.nan if self.remark else float(-np.log(np.concatenate(self.alone)).mean())
 
     def fitted(self, fitter: Fitter, copula: Component) -> Component | None:
         if self.variant is None:
@@ -117,20 +122,24 @@ class _Trial:
             entry.remark = "Not tried: too slow with this many features."
             return
         query = Query(cohort, LabelPrior.at_rates(cohort.classes, rates), self.seed, EFFORT)
+        can_tell = sum(len(fold.rows) for fold in self._folds) >= ENOUGH_TO_DROP
         for fitter, subjects, rows, rest in self._folds:
             if (model := entry.fitted(fitter, self.found.held_out)) is None:
                 return
             plain = ConfigurationPosterior(plan(model, query, subjects))
-            alone = self._of_labels(plain, rows)
-            so_far = np.concatenate([*(fold.alone for fold in entry.folds), alone])
-            if entry is not copula and len(so_far) >= ENOUGH_TO_DROP:
-                theirs = copula.held_out.alone[: len(so_far)]
-                if np.log(so_far).sum() < BEHIND * np.log(theirs).sum():
+            entry.alone.append(self._of_labels(plain, rows))
+            so_far = np.concatenate(entry.alone)
+            if entry is not copula and 2 * len(so_far) >= ENOUGH_TO_DROP and can_tell:
+                theirs = np.concatenate(copula.alone)[: len(so_far)]
+                behind = 1 + (BEHIND - 1) * max(ENOUGH_TO_DROP / len(so_far), 1)
+                if np.log(so_far).sum() < behind * np.log(theirs).sum():
                     entry.remark = f"Dropped after {len(so_far)} targets, behind the copula."
                     return
-            informed, own = plain.knowing(self._given), cohort.subjects[rest]
-            log_evidence = informed.log_evidence[own] - plain.log_evidence[own]
-            entry.folds.append(HeldOut(alone, self._of_labels(informed, rest), log_evidence))
+            entry.informing.append(partial(self._informed, plain.jobs, plain.log_evidence, rest))
+
+    def _informed(self, jobs: list[Job], log_evidence: Array, rest: Array) -> tuple[Array, Array]:
+        informed, own = knowing(jobs, self._given), self.cohort.subjects[rest]
+        return self._of_labels(informed, rest), informed.log_evidence[own] - log_evidence[own]
 
     @property
     def subjects(self) -> Array:
@@ -174,12 +183,17 @@ def _of_weighted(entries: list[Entry], trial: _Trial) -> Stack:
 def _weigh(entries: list[Entry], subjects: Array) -> list[Entry]:
     """Set all weights; return the entries that have any."""
     running = [entry for entry in entries if not entry.remark]
+    weights = _weights(running, subjects) if len(running) > 1 else np.ones(1)
+    for entry in entries:
+        entry.weight = float(weights[running.index(entry)]) if entry in running else 0.0
+    return [entry for entry in entries if entry.weight > 0]
+
+
+def _weights(running: list[Entry], subjects: Array) -> Array:
     held_out = HeldOut(*map(np.array, zip(*(entry.held_out for entry in running), strict=True)))
     weights = pruned_weights(held_out, np.array([entry.favour for entry in running]))
     can_tell = held_out.alone.shape[1] >= ENOUGH_TO_DROP
     is_ahead = BEHIND * min(entry.log_loss for entry in running) < running[0].log_loss
     if can_tell and not (is_ahead or improves_on_first(held_out, weights, subjects)):
-        weights = np.eye(len(running))[0]
-    for entry in entries:
-        entry.weight = float(weights[running.index(entry)]) if entry in running else 0.0
-    return [entry for entry in entries if entry.weight > 0]
+        return np.asarray(np.eye(len(running))[0])
+    return weights

@@ -231,17 +231,6 @@ class ConfigurationPosterior:
             return self._kept[number].take(one)
         return job._replace(batch=job.batch.take(one)).run()
 
-    def knowing(self, labels: Array) -> ConfigurationPosterior:
-        """The same subjects, given these class numbers of their targets; -1 where unknown."""
-        priors = {id(job.query.prior): job.query.prior for job in self.jobs}
-        informed = {key: prior.knowing(labels) for key, prior in priors.items()}
-        return ConfigurationPosterior(
-            [
-                Job(component, replace(query, prior=informed[id(query.prior)]), batch)
-                for component, query, batch in self.jobs
-            ]
-        )
-
     @cached_property
     def alone(self) -> Array:
         """The marginals if each target were a subject of its own, and no label were known."""
@@ -255,6 +244,18 @@ class ConfigurationPosterior:
         if part.is_listed and (part.weights.size <= self._room or not part.exact):
             self._kept[number], self._room = part, self._room - part.weights.size
         return part
+
+
+def knowing(jobs: list[Job], labels: Array) -> ConfigurationPosterior:
+    """Of the same subjects, given these class numbers of their targets; -1 where unknown."""
+    priors = {id(job.query.prior): job.query.prior for job in jobs}
+    informed = {key: prior.knowing(labels) for key, prior in priors.items()}
+    return ConfigurationPosterior(
+        [
+            job._replace(query=replace(job.query, prior=informed[id(job.query.prior)]))
+            for job in jobs
+        ]
+    )
 
 
 def _run_all(jobs: list[Job]) -> Iterable[Configurations]:

@@ -12,7 +12,7 @@ from ..data.arrays import Array, chunks
 from ..data.columns import Index, PerRow, Series, class_number, per_row, positive_classes
 from ..data.errors import InputError, listing, warn
 from . import decisions
-from .configurations import ConfigurationPosterior, Configurations
+from .configurations import ConfigurationPosterior, Configurations, knowing
 from .decisions import Loss, LossSpec
 from .explanation import KNOWN_LABELS, log_odds, parts
 from .intervals import Alternatives, intervals
@@ -343,7 +343,7 @@ class JointPrediction:
 
     def _knowing(self, labels: Array) -> JointPrediction:
         """The same prediction, given these class numbers of its rows; -1 where unknown."""
-        posterior = self._posterior.knowing(labels[self._rows])
+        posterior = knowing(self._posterior.jobs, labels[self._rows])
         targets = pd.Series(self._target_of_row, self._index)
         return JointPrediction(posterior, self._far, targets, row_of_target=self._row_of_target)
 

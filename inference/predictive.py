@@ -31,6 +31,7 @@ from ._subsets import (
     subset_sizes,
     subset_totals,
 )
+from .configurations import MOST_CONFIGURATIONS
 from .label_prior import PriorTerms
 from .sampling.updates import SubjectPsi, Updates
 
@@ -67,7 +68,7 @@ class Predictive(ABC):
 
     def is_quick_to_enumerate(self, n: int, effort: float) -> bool:
         """Whether that takes no longer than sampling a subject of n targets would."""
-        return True
+        return self.mean.shape[2] ** n <= MOST_CONFIGURATIONS * min(10 * effort, 1)
 
     def check_sizes(self, targets: Targets, among: Array) -> None:
         self.kernel.check_sizes(targets, among)

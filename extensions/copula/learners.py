@@ -124,8 +124,10 @@ def _logistic(x: Array, labels: Array, frequencies: Array) -> Linear:
     from sklearn.linear_model import LogisticRegression
 
     model = LogisticRegression(alpha=RIDGE, tol=3e-4, max_iter=2000)
-    model.fit(_with_waves(x, frequencies), labels)
-    slopes, intercepts = model.coef_.T, model.intercept_
+    columns = _with_waves(x, frequencies)
+    centre = columns.mean(0)  # which halves the iterations, as single precision does their cost
+    model.fit((columns - centre).astype(np.float32), labels)
+    slopes, intercepts = model.coef_.T, model.intercept_ - model.coef_ @ centre
     if len(intercepts) == 1:  # of the second class against the first
         slopes, intercepts = np.hstack([0 * slopes, slopes]), np.r_[0, intercepts]
     return Linear(_coarse(slopes), _coarse(intercepts), frequencies)

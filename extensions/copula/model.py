@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
+from threadpoolctl import threadpool_limits
 
-from ...data.arrays import Array, Batch
+from ...data.arrays import Array, Batch, in_threads
 from ...data.cohort import PartialCohort, inner_fold_numbers, sampled_subjects
 from ...data.errors import InputError, progress, warn
 from ...inference.configurations import Configurations, Query
@@ -80,8 +81,6 @@ def fit_copula(
     with_learners: bool = True,
 ) -> CopulaFit:
     """Nothing is learned of the `design`, if that set which classes a subject has."""
-    from threadpoolctl import threadpool_limits
-
     kernel = usable_kernel(kernel, cohort)
     transform, inputs = _inputs(cohort)
     in_context = design is None and len(transform.varying) > 0
@@ -164,12 +163,19 @@ def _fit_scores(
     seen, rates, numbers = labels >= 0, cohort.labelled.class_rates, np.unique(folds[folds >= 0])
     is_learned = sampled_subjects(cohort, MOST_LEARNED, seed)[cohort.subjects[inputs.rows]]
     ratios = np.empty((len(sources), len(labels), cohort.n_classes))
-    for fold in progress([*numbers, -1], "Learning the scores"):
+
+    def learned(fold: int) -> tuple[Source, ...]:
         rows = seen & (is_learned if fold < 0 else is_sampled & (folds != fold))
         training, others = inputs.take(rows), inputs.take(folds == fold)
-        fitted = tuple(source.fitted(training, labels[rows], seed) for source in sources)
+        with threadpool_limits(1, "openmp"):  # that limit is each thread's own
+            fitted = tuple(source.fitted(training, labels[rows], seed) for source in sources)
         if len(others.rows):
             ratios[:, folds == fold] = [source.log_ratios(others, rates) for source in fitted]
+        return fitted
+
+    # A user's estimator may not be safe in threads.
+    run = map if any(isinstance(source, OwnEstimator) for source in sources) else in_threads
+    fitted, *_ = progress(run(learned, [-1, *numbers]), "Learning the scores", len(numbers) + 1)
 
     has_labels = np.isin(cohort.subjects, cohort.subjects[cohort.labels >= 0])
     is_selected = bool((cohort.labels[has_labels] < 0).mean() >= SELECTED_FROM)

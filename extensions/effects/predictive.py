@@ -128,7 +128,7 @@ class Mixed(Predictive):
         k, q = self.mean.shape[2], self.model.loadings.shape[-1] - self.model.hidden + 1
         states = (k + (self.outliers is not None)) ** n * (40 + min(n, k) * q**2 / 2 + q**3 / 4)
         work = (states + k * 2**n * self.nanoseconds_per_class(n)) * min(self.n_nodes, USUAL_NODES)
-        return bool(n == 1 or work <= MOST_NANOSECONDS * min(50 * effort, 1))
+        return bool(n == 1 or work <= MOST_NANOSECONDS * min(10 * effort, 1))
 
     def nanoseconds_per_class(self, n: int) -> float:
         """Roughly, to integrate one class's effect."""
