@@ -36,12 +36,14 @@ def warn_if_overconfident(fit: Fit) -> None:
             f"leave a subject out. {REMEDY}"
         )
         return
+    most = min(MOST_SUBJECTS, int(MOST_WORK / (cohort.n_classes * cohort.values.shape[1] ** 3)))
+    if not most:
+        return
     sizes = np.bincount(cohort.subjects)
     cheap = np.flatnonzero(
         folds.sound & (sizes * np.log2(cohort.n_classes) <= np.log2(MOST_CHECKED))
     )
-    most = min(MOST_SUBJECTS, int(MOST_WORK / (cohort.n_classes * cohort.values.shape[1] ** 3)))
-    if not (len(cheap) and most):
+    if not len(cheap):
         return
     chosen = cheap[:: -(-len(cheap) // most)]
     coarse = Posterior.single(fit.posterior.level(0))

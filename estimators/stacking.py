@@ -116,10 +116,8 @@ class _Trial:
 
     def run(self, entry: Entry, copula: Entry) -> None:
         cohort, rates = self.cohort, self.found.copula.ties.rates
-        if entry.variant and entry.variant.is_too_slow(
-            self.found.is_sampled.sum(), cohort.n_features
-        ):
-            entry.remark = "Not tried: too slow with this many features."
+        if entry.variant and entry.variant.is_too_slow(self.found.is_sampled.sum(), cohort):
+            entry.remark = "Not tried: too slow on a table like this."
             return
         query = Query(cohort, LabelPrior.at_rates(cohort.classes, rates), self.seed, EFFORT)
         can_tell = sum(len(fold.rows) for fold in self._folds) >= ENOUGH_TO_DROP

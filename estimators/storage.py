@@ -48,6 +48,8 @@ FORMAT = 3
 
 # Past this many cells of Sigma, draws that the closed form can make again are not saved.
 MOST_SIGMA_CELLS = 2_000_000
+# Past this many in one draw, the criteria would take minutes, and are not saved either.
+MOST_CELLS_COMPARED = 100_000
 TERM_STEP = 0.01  # of a subject's log densities; with more digits they could be solved for its row
 
 SHAREABLE_GROUPS = ("posterior", "constant_data", "sample_stats")
@@ -192,7 +194,11 @@ class SavedRecord(Record):
     def criteria(self) -> xr.Dataset:
         from .criteria import with_psis_and_dic
 
-        criteria = self._groups("criteria")["criteria"]
+        if (criteria := self._groups("criteria").get("criteria")) is None:
+            raise InputError(
+                "This model has too many features for its file to hold what comparing takes. "
+                "Compare it as it is fitted, or cross-validate it."
+            )
         if (at_mean := criteria.get("log_likelihood_at_mean")) is None:
             return criteria
         # Format 2 left these to its draws by subject.
@@ -223,6 +229,7 @@ def shareable_groups(
     groups = {name: group.to_dataset() for name, group in record.parameters.children.items()}
     groups = {name: group for name, group in groups.items() if name in SHAREABLE_GROUPS}
     drawn, is_closed = groups["posterior"], isinstance(posterior.nodes, Student)
+    n_classes, n_columns = posterior.nodes.mean.shape[2:]
     if is_closed and drawn["Sigma"].size > MOST_SIGMA_CELLS:
         drawn = drawn.drop_vars(["mu", "Sigma", "slopes"], errors="ignore")
     groups["posterior"] = drawn.assign(
@@ -232,7 +239,7 @@ def shareable_groups(
             if name in OF_VARIABLE
         }
     )
-    if with_criteria:
+    if with_criteria and n_classes * n_columns**2 <= MOST_CELLS_COMPARED:
         criteria = record.criteria
         terms = criteria.drop_vars(["rank", "high_k", "pareto_k"])
         coarse = (terms / TERM_STEP).round() * TERM_STEP

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..data.cohort import Cohort
+from ..data.cohort import Cohort, PartialCohort
 from ..extensions.composition import AnyComposition
 from ..extensions.label_models import estimate_label_model
 from ..extensions.missing import WithMissingValues
@@ -43,6 +43,8 @@ FEWEST_CLASSMATES = 8
 # In targets x features^3.
 MOST_HEAVY_WORK = 1e7
 MOST_WORK_WITH_EFFECTS = 2e8
+MOST_WORK_IN_CLASSES = 5e6  # targets x classes^2
+LARGEST_SUBJECT = 1000
 
 
 class Fitter:
@@ -85,9 +87,13 @@ class Variant:
         parts += [OWN] if own.covariance_prior == Shrunk(OWN_STRENGTH) else []
         return ", ".join([*parts, *own.additions[1:]])  # all covariances are shrunk
 
-    def is_too_slow(self, targets: int, features: int) -> bool:
+    def is_too_slow(self, targets: int, cohort: PartialCohort) -> bool:
+        """To judge on so many of the cohort's targets."""
+        is_large = np.bincount(cohort.subjects).max() > LARGEST_SUBJECT
+        if is_large or targets * cohort.n_classes**2 > MOST_WORK_IN_CLASSES:
+            return True
         most = MOST_HEAVY_WORK if self.specification.heavy_tails else MOST_WORK_WITH_EFFECTS
-        return not self.specification.is_separable and targets * features**3 > most
+        return not self.specification.is_separable and targets * cohort.n_features**3 > most
 
 
 def variants_for(fitter: Fitter, specifications: Sequence[Specification]) -> list[Variant]:

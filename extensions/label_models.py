@@ -22,6 +22,9 @@ from ..inference.label_prior import LabelModel, PriorTerms
 from ..models.kernels import Independent
 from ..models.priors import LogNormal, Parameters, Prior, Uniform, Values
 
+# Targets of a subject. `Even` takes their square, and an even count of more says little of each.
+MOST_EVEN = 500
+
 Statistics = dict[str, Tensor]
 
 
@@ -253,6 +256,8 @@ def _kind(name: str, cohort: Cohort) -> type[LearnedLabels]:
     """Counts are clustered if they vary more than a multinomial's, by Pearson's statistic."""
     if name == "neighbours":
         return Neighbours
+    if cohort.block_sizes.sum(1).max() > MOST_EVEN:
+        return Clustered
     expected = np.outer(cohort.block_sizes.sum(1), cohort.class_rates)
     pearson = ((cohort.block_sizes - expected) ** 2 / expected).sum()
     return Clustered if pearson >= (cohort.n_subjects - 1) * (cohort.n_classes - 1) else Even

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from ..data.arrays import Array, by_class_product
+from ..data.arrays import Array, by_class_product, chunks
 from ..data.cohort import Cohort, coordinates
 from ..data.errors import listing, warn
 from ..models.closed_form import SLOPES, ClosedForm, Conditional, CovariancePrior, coefficients_in
@@ -157,12 +157,15 @@ def posterior_from_full_draws(draws: Draws, kernel: Kernel) -> Posterior:
 def with_mu_and_sigma(draws: Draws, form: ClosedForm, rng: np.random.Generator) -> Draws:
     """One exact draw of them, and of any slopes, at each draw of the kernel's parameters."""
     theta = draws.only(form.kernel.free)
-    if theta.is_constant:
-        one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
-        given = Conditional(*(np.repeat(part, draws.count, axis=0) for part in one))
-    else:
-        given = form.conditional(theta.flat)
-    return draws.with_flat(given.draw(rng, form.cohort.n_slopes))
+    one = form.conditional({name: value[:1] for name, value in theta.flat.items()})
+    parts = []
+    for run in chunks(draws.count, cells_each=one.root.size, budget=1 << 23):
+        if theta.is_constant:
+            given = Conditional(*(np.repeat(part, run.stop - run.start, axis=0) for part in one))
+        else:
+            given = form.conditional({name: value[run] for name, value in theta.flat.items()})
+        parts.append(given.draw(rng, form.cohort.n_slopes))
+    return draws.with_flat({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
 
 
 def with_slopes(fit: Fit) -> Fit:

@@ -68,7 +68,8 @@ class Predictive(ABC):
 
     def is_quick_to_enumerate(self, n: int, effort: float) -> bool:
         """Whether that takes no longer than sampling a subject of n targets would."""
-        return self.mean.shape[2] ** n <= MOST_CONFIGURATIONS * min(10 * effort, 1)
+        count = self.mean.shape[2] ** n
+        return bool(n == 1 or count <= MOST_CONFIGURATIONS * min(10 * effort, 1))
 
     def check_sizes(self, targets: Targets, among: Array) -> None:
         self.kernel.check_sizes(targets, among)

@@ -54,9 +54,13 @@ class ConjugateUpdates(Updates):
         """In a random order, so that together the moves are reversible too."""
         n, k = self.label_proposal.shape
         if self.psi.spatial:  # clusters are local there, and whole classes are dear to move
-            count, matchings, in_whole = 2 * k, int(rng.random() < 0.3), 0.0
+            count, matchings, in_whole = 2 * min(k, n), int(rng.random() < 0.3), 0.0
         else:
-            count, matchings, in_whole = k // 2 + 1, k // self.n_matched, 0.75
+            count, matchings, in_whole = (
+                min(k, n) // 2 + 1,
+                max(min(k, n) // self.n_matched, 1),
+                0.75,
+            )
         is_matching = rng.permutation(count := count + matchings) < matchings
         shrinking = rng.random(count) * (rng.random(count) >= in_whole)
         sizes = (n * min(SMALLEST_BLOCK / n, 1) ** shrinking).round().astype(int) * ~is_matching

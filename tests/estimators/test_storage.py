@@ -166,3 +166,13 @@ def test_predicting_imports_neither_pymc_nor_numba(path):
         [sys.executable, "-c", script, path, table], capture_output=True, text=True
     )
     assert done.stdout == "[]\n", done.stderr
+
+
+def test_a_very_wide_model_is_saved_without_what_comparing_takes(tmp_path, monkeypatch, train):
+    monkeypatch.setattr("cotarget.estimators.storage.MOST_CELLS_COMPARED", 1)
+    model = ct.JointClassifier(method="quadrature").fit(train, "label")
+    model.save(tmp_path / "model.nc")
+    loaded = ct.load(tmp_path / "model.nc")
+    assert loaded.predict_proba(train) == pytest.approx(model.predict_proba(train), abs=1e-4)
+    with pytest.raises(ct.InputError, match="too many features"):
+        ct.compare({"saved": loaded, "fitted": model})
