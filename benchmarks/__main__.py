@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 import cotarget as ct
 
-from . import accuracy, features, growth, options, prediction, real, sampling, stacked
+from . import accuracy, features, growth, options, panel, prediction, real, sampling, stacked
 from .timing import print_table
 
 SIMULATED = {
@@ -25,6 +25,7 @@ SIMULATED = {
 }
 PUBLIC = {
     "real": real.measure,
+    "panel": panel.measure,
     "auto": stacked.on_public_tables,
     "auto-designed": stacked.on_designed_tables,
     "options": options.measure,

@@ -27,6 +27,8 @@ COMMANDS = {
     "`fit`, covariates, quadrature": f"{FIT} --method quadrature --covariates x,y,z",
     "`cv`, covariates": "cv train.csv --positive b --kernel compound --covariates x,y,z",
     "`score`": "score model.nc new.csv --positive b",
+    "`predict --explain`": "predict model.nc new.csv --out out.csv --positive b --explain e.csv",
+    "`recalibrate`": "recalibrate model.nc new.csv --out local.nc",
     "`check`": "check train.csv",
     "`report`, compound": "report train.csv --out page.html --kernel compound",
     "`predict`, 5% of values missing": "predict model.nc holed.csv --out out.csv",

@@ -18,7 +18,7 @@ from cotarget.data.arrays import Array
 from cotarget.data.cohort import revealed
 
 from . import peers
-from .timing import Row, cohort, seconds, timed
+from .timing import Row, cohort
 
 FOLDS = 5
 CELL = "{:.3f} / {:.3f}"
@@ -111,7 +111,7 @@ def _beside_peers(table: pd.DataFrame, *, with_known: bool = False) -> tuple[Row
     table, each = table.loc[arrays.index], np.arange(len(arrays.index))
     labels, problem = arrays.labels, _problem(arrays, table[covariates])
     halves = [revealed(arrays.subjects, each, 0.5, seed) for seed in range(HALVES * with_known)]
-    found, fitting, predicting, informed = held_out(model, table, problem.folds, known=halves)
+    found, informed = held_out(model, table, problem.folds, known=halves)
     plain, (error, loss) = list(peers.plain(problem)), scores_of(labels, found)
     peer, (peer_error, peer_loss) = min(
         ((name, scores_of(labels, p)) for name, p in plain), key=lambda peer: peer[1][1]
@@ -135,7 +135,7 @@ def _beside_peers(table: pd.DataFrame, *, with_known: bool = False) -> tuple[Row
         ratios["over informed"] = ours / best
         row["half known"] = f"{ours:.3f}"
     row |= {name: f"{ratio:.2f}" for name, ratio in ratios.items()}
-    return row | {"fit": seconds(fitting), "predict": seconds(predicting)}, ratios
+    return row, ratios
 
 
 def _problem(arrays: ct.Cohort, covariates: pd.DataFrame) -> peers.Problem:
@@ -186,20 +186,17 @@ def on_simulated_tables(replicates: int = 10) -> Iterator[Row]:
 
 def held_out(
     model: Any, table: pd.DataFrame, folds: Array, effort: float = 1.0, known: Sequence[Array] = ()
-) -> tuple[Array, float, float, Array]:
-    """Probabilities, a fold's seconds to fit and to predict, and probabilities given `known`."""
+) -> tuple[Array, Array]:
+    """Probabilities, and those given each set of `known` rows."""
     probabilities = np.empty((1 + len(known), len(table), table["label"].nunique()))
-    times = np.zeros(2)
     for fold in range(FOLDS):
         held = folds == fold
-        fitting, fitted = timed(partial(clone(model).fit, table[~held], "label"))
+        fitted = clone(model).fit(table[~held], "label")
         # Every labelled row is scored, as by `cross_validate`, even one without features.
         predict = partial(fitted.trained_.predict, table[held], effort=effort, every_row=True)
-        predicting, found = timed(predict)
         informed = [predict(known=table["label"].where(rows)[held]) for rows in known]
-        probabilities[:, held] = [joint.probabilities for joint in (found, *informed)]
-        times += fitting / FOLDS, predicting / FOLDS
-    return probabilities[0], times[0], times[1], probabilities[1:]
+        probabilities[:, held] = [joint.probabilities for joint in (predict(), *informed)]
+    return probabilities[0], probabilities[1:]
 
 
 def scores_of(labels: Array, probabilities: Array) -> tuple[float, float]:
