@@ -53,15 +53,13 @@ class ConjugateUpdates(Updates):
     def _plan(self, is_known: Array, rng: np.random.Generator) -> Plan:
         """In a random order, so that together the moves are reversible too."""
         n, k = self.label_proposal.shape
+        used = min(k, n)  # classes, at most
         if self.psi.spatial:  # clusters are local there, and whole classes are dear to move
-            count, matchings, in_whole = 2 * min(k, n), int(rng.random() < 0.3), 0.0
+            count, matchings, in_whole = 2 * used, int(rng.random() < 0.3), 0.0
         else:
-            count, matchings, in_whole = (
-                min(k, n) // 2 + 1,
-                max(min(k, n) // self.n_matched, 1),
-                0.75,
-            )
+            count, matchings, in_whole = used // 2 + 1, max(used // self.n_matched, 1), 0.75
         is_matching = rng.permutation(count := count + matchings) < matchings
+        # A block is all targets, or the nearest to one of them, in a number that is even in logs.
         shrinking = rng.random(count) * (rng.random(count) >= in_whole)
         sizes = (n * min(SMALLEST_BLOCK / n, 1) ** shrinking).round().astype(int) * ~is_matching
         n_classes = np.where(is_matching, self.n_matched, 2 + (rng.random(count) < AMONG_THREE))

@@ -58,8 +58,9 @@ def run_islands(moves: Moves, work: float) -> Sample:
 
     modes = _modes(marginals)
     found = _weighed(moves, marginals, of_nodes, modes, work)
-    # Where the islands differ in many small ways, their plain mean is the better estimate.
-    if (error := _error(marginals)).mean() <= found.error.mean():
+    # Where the islands differ in many small ways, their plain mean can be the better estimate.
+    apart = np.abs(np.tensordot(found.of_islands - 1 / islands, marginals, 1)).max(-1)
+    if (error := np.maximum(_error(marginals), apart / 2)).mean() <= found.error.mean():
         found = found._replace(of_islands=np.full(islands, 1 / islands), error=error)
     each = found.of_islands[island] / (len(records) * size)
     labels, island, each = labels[each > 0], island[each > 0], each[each > 0]
@@ -106,7 +107,7 @@ def _weighed(
         [_log_mass(moves, starts, m, work) for m in range(len(starts))]
     )
     if not np.isfinite(log_total := float(log_sum_exp(log_masses))):
-        return Weighing(modes, np.full(moves.n, np.inf), log_total, 1.0)
+        return Weighing(np.full(len(modes), 1 / len(modes)), np.ones(moves.n), log_total, 1.0)
     shares = np.exp(log_masses - log_total)
     away = np.abs(means - np.tensordot(shares, means, 1)).max(-1)
     variance = ((shares * errors)[:, None] ** 2 * away**2).sum(0)
