@@ -51,8 +51,6 @@ class CompiledOp(Op):  # type: ignore[misc]
         found: list[Any] = self.gradient(inputs, outputs, used)
         return found + [grad_undefined(self, i, inputs[i]) for i in range(len(found), len(inputs))]
 
-    L_op = pullback  # its name in PyTensor 2
-
 
 class Invert(CompiledOp):
     """Log determinants and inverses of a stack of symmetric matrices."""
@@ -107,8 +105,6 @@ class WithTotal(Op):  # type: ignore[misc]
 
     def pullback(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> list[Any]:
         return [by[0], pt.zeros_like(inputs[1])]
-
-    L_op = pullback
 
 
 @register_canonicalize  # type: ignore[untyped-decorator]

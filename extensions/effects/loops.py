@@ -141,7 +141,7 @@ def _copy(total: Array, term: Array) -> None:
 @inner
 def _make_piece(model: Model, node: int, c: int, x: Array, psi: Array, work: Work, i: int) -> None:
     if work.node_of_piece[i, c] != node:
-        count = _list_cells(model, x, i, work.cells, 0)
+        count = _list_cells(model, x, i, work.cells, 0 * i)  # no literal, as below
         _gram(model, node, c, x, psi, work, count, work.pieces[i, c])
         work.node_of_piece[i, c] = node
 
@@ -153,7 +153,7 @@ def _summarise(
 ) -> None:  # fmt: skip
     """What class c says of the subject's effect, were one target to leave and one to join."""
     if model.spatial:
-        count = 0
+        count = 0 * c
         for i in range(len(x)):
             if i == joining or (work.home[i] == c and i != leaving):
                 count = _list_cells(model, x, i, work.cells, count)
