@@ -1,4 +1,4 @@
-"""The model as a PyMC user would write it, sampled by nutpie: `handwritten.py TABLE OUT.nc`."""
+"""The models as a PyMC user would write them, for nutpie: `handwritten.py TABLE [effect] OUT`."""
 
 import sys
 from typing import Any
@@ -31,10 +31,29 @@ def build(table: pd.DataFrame) -> Any:
     return model
 
 
+def build_with_effect(table: pd.DataFrame) -> Any:
+    """A shift for each subject, and independent noise."""
+    features = [name for name in table if name.startswith("f")]
+    m, (subjects, ids) = len(features), pd.factorize(table["subject"])
+
+    def root(name: str) -> Any:
+        return pm.LKJCholeskyCov(name, n=m, eta=2, sd_dist=pm.HalfNormal.dist(2, shape=m))[0]
+
+    with pm.Model() as model:
+        half = root("subject")
+        pm.Deterministic("subject_covariance", half @ half.T)
+        effects = pm.Normal("noise", shape=(len(ids), m)) @ half.T
+        for label, rows in table.groupby("label").indices.items():
+            mu = pm.Normal(f"mu_{label}", 0, 10, shape=m) + effects[subjects[rows]]
+            observed = table[features].to_numpy()[rows]
+            pm.MvNormal(f"y_{label}", mu=mu, chol=root(f"sigma_{label}"), observed=observed)
+    return model
+
+
 def sample(compiled: Any) -> Any:
     return nutpie.sample(compiled, draws=1000, tune=400, chains=4, seed=0, progress_bar=False)
 
 
 if __name__ == "__main__":
-    idata = sample(nutpie.compile_pymc_model(build(pd.read_csv(sys.argv[1]))))
-    idata.posterior.to_netcdf(sys.argv[2], engine="h5netcdf")
+    model = (build_with_effect if "effect" in sys.argv else build)(pd.read_csv(sys.argv[1]))
+    sample(nutpie.compile_pymc_model(model)).posterior.to_netcdf(sys.argv[-1], engine="h5netcdf")

@@ -21,18 +21,18 @@ FEATURES = [f"f{number}" for number in range(1, 6)]
 
 def measure() -> Iterator[Row]:
     nodules = ct.example_table("lidc_nodules")
-    yield leave_one_out("lidc_nodules", nodules, ["diameter_mm", "volume_mm3"], "4x faster")
-    yield leave_one_out("16 subjects", cohort(16), [], "no slower")
+    yield leave_one_out("lidc_nodules", nodules, ["diameter_mm", "volume_mm3"])
+    yield leave_one_out("16 subjects", cohort(16), [])
     yield one_large_subject()
     many = cohort(100_000, seed=1)
-    yield many_subjects(cohort(16), many, "at most 8x its time")
-    yield many_subjects(cohort(1000), many, "at most 4x its time")
+    yield many_subjects(cohort(16), many)
+    yield many_subjects(cohort(1000), many)
     yield intervals("16 subjects", cohort(16), [])
     yield intervals("lidc_nodules", nodules, ["diameter_mm", "volume_mm3"])
     yield from commands()
 
 
-def leave_one_out(name: str, table: pd.DataFrame, log: list[str], goal: str) -> Row:
+def leave_one_out(name: str, table: pd.DataFrame, log: list[str]) -> Row:
     model = ct.JointClassifier(log=log, method="quadrature")
     arrays = model.cohort(table, "label")
     qda = partial(
@@ -47,7 +47,7 @@ def leave_one_out(name: str, table: pd.DataFrame, log: list[str], goal: str) -> 
     ours, other = side_by_side(
         lambda: ct.cross_validate(model, table, "label").probabilities, qda, repeats=9
     )
-    return faster(f"leave one subject out, {name}", ours, other, "QDA", goal)
+    return faster(f"leave one subject out, {name}", ours, other, "QDA")
 
 
 def intervals(name: str, table: pd.DataFrame, log: list[str]) -> Row:
@@ -67,9 +67,7 @@ def intervals(name: str, table: pd.DataFrame, log: list[str]) -> Row:
 
     new, positive = table[arrays.subjects < 16], model.classes_[1]
     ours, other = side_by_side(lambda: model.predict_joint(new).interval(0.9, positive), bootstrap)
-    return faster(
-        f"intervals of 16 subjects, trained on {name}", ours, other, "bootstrap of QDA", "2x faster"
-    )
+    return faster(f"intervals of 16 subjects, trained on {name}", ours, other, "bootstrap of QDA")
 
 
 def one_large_subject() -> Row:
@@ -92,18 +90,17 @@ def one_large_subject() -> Row:
         f"{2**20 / ours:,.0f}, in {peak:.0f} MB",
         f"{2**8 / other:,.0f}, eq. 14 and 16 literally",
         times(2**12 * other / ours),
-        "1,000x, under 1 GB",
     )
 
 
-def many_subjects(table: pd.DataFrame, new: pd.DataFrame, goal: str) -> Row:
+def many_subjects(table: pd.DataFrame, new: pd.DataFrame) -> Row:
     model = ct.JointClassifier(method="quadrature").fit(table, "label")
     qda = QuadraticDiscriminantAnalysis().fit(table[FEATURES], table["label"])
     ours, other = side_by_side(
         partial(model.predict_proba, new), partial(qda.predict_proba, new[FEATURES])
     )
     work = f"`predict_proba` on 100,000 subjects, trained on {table['subject'].nunique():,}"
-    return faster(work, ours, other, "QDA", goal)
+    return faster(work, ours, other, "QDA")
 
 
 def commands() -> Iterator[Row]:
@@ -118,7 +115,5 @@ def commands() -> Iterator[Row]:
             repeats=9,
         )
     other = "importing pandas, xarray and sklearn.base"
-    yield faster(
-        "`cotarget predict`, one patient", predict, imports, other, "at most 1.5x its time"
-    )
-    yield faster("`cotarget --help`", helping, imports, "the same", "3.3x faster")
+    yield faster("`cotarget predict`, one patient", predict, imports, other)
+    yield faster("`cotarget --help`", helping, imports, "the same")

@@ -63,13 +63,13 @@ def times(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 10 else f"{ratio:.3g}x" if ratio < 1.1 else f"{ratio:.2g}x"
 
 
-def comparison(work: str, ours: str, other: str, ratio: str, goal: str) -> Row:
-    return {"work": work, "cotarget": ours, "beside": other, "ratio": ratio, "goal": goal}
+def comparison(work: str, ours: str, other: str, ratio: str) -> Row:
+    return {"work": work, "cotarget": ours, "beside": other, "ratio": ratio}
 
 
-def faster(work: str, ours: float, other: float, name: str, goal: str) -> Row:
+def faster(work: str, ours: float, other: float, name: str) -> Row:
     ratio = f"{times(other / ours)} faster" if ours <= other else f"{times(ours / other)} its time"
-    return comparison(work, seconds(ours), f"{seconds(other)}, {name}", ratio, goal)
+    return comparison(work, seconds(ours), f"{seconds(other)}, {name}", ratio)
 
 
 def print_table(rows: Iterable[Row]) -> None:

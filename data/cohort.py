@@ -58,7 +58,7 @@ class Targets:
     ) -> None:
         """Refuse a subject with more targets than the limit `of` some model."""
         sizes, ids = np.bincount(self.subjects)[among], self.subject_ids[among]
-        if sizes.max() > most:
+        if sizes.max(initial=0) > most:
             raise InputError(
                 f"Subject {listing(ids[sizes == sizes.max()])} has {sizes.max()} targets, and the "
                 f"limit{of} is {most}. "

@@ -195,3 +195,98 @@ def correlate(correlations: Array, rows: Array, sizes: Array) -> Array:
                     result[row + i, f] += scale * a[i, k] * rows[row + k, f]
         row, pair = row + n, pair + n * (n - 1) // 2
     return result
+
+
+@compiled
+def _block_totals(rows: Array, blocks: Array, count: int) -> tuple[Array, Array]:
+    totals, sizes = np.zeros((count, rows.shape[1])), np.zeros(count)
+    for i in range(len(rows)):
+        sizes[blocks[i]] += 1
+        for f in range(rows.shape[1]):
+            totals[blocks[i], f] += rows[i, f]
+    return totals, sizes
+
+
+@compiled
+def compound_sums(rho: Array, rows: Array, blocks: Array, classes: Array) -> tuple[Array, Array]:
+    """As `block_sums` under a `rho` for each class, from each row's block and each block's class.
+
+    Psi^-1 is (I - share 11') / (1 - rho), so the time is linear in a block's size.
+    """
+    p, (totals, sizes) = rows.shape[1], _block_totals(rows, blocks, len(classes))
+    grams, log_dets = np.zeros((len(rho), p, p)), np.zeros(len(rho))
+    for b, c in enumerate(classes):
+        along_mean = 1 + (sizes[b] - 1) * rho[c]
+        log_dets[c] += np.log(along_mean * (1 - rho[c])) + (sizes[b] - 2) * np.log1p(-rho[c])
+        for f in range(p):
+            totals[b, f] *= rho[c] / along_mean
+    for i in range(len(rows)):
+        c = classes[blocks[i]]
+        for f in range(p):
+            solved = (rows[i, f] - totals[blocks[i], f]) / (1 - rho[c])
+            for g in range(p):
+                grams[c, f, g] += solved * rows[i, g]
+    return grams, log_dets
+
+
+@compiled
+def compound_sums_gradient(
+    rho: Array, rows: Array, blocks: Array, classes: Array, by_gram: Array, by_log_det: Array
+) -> tuple[Array, Array]:
+    """Carry a gradient by the results of `compound_sums` back to rho and the rows."""
+    p, (totals, sizes) = rows.shape[1], _block_totals(rows, blocks, len(classes))
+    by_rho, by_rows, solved = np.zeros(len(rho)), np.zeros(rows.shape), np.empty(p)
+    both_ways = np.empty(by_gram.shape)
+    for c, f, g in np.ndindex(by_gram.shape):
+        both_ways[c, f, g] = by_gram[c, f, g] + by_gram[c, g, f]
+    for b, c in enumerate(classes):
+        others = sizes[b] - 1
+        by_rho[c] += by_log_det[c] * others * (1 / (1 + others * rho[c]) - 1 / (1 - rho[c]))
+    for i in range(len(rows)):
+        b = blocks[i]
+        c = classes[b]
+        along_mean = 1 + (sizes[b] - 1) * rho[c]
+        for f in range(p):
+            solved[f] = (rows[i, f] - totals[b, f] * rho[c] / along_mean) / (1 - rho[c])
+        for f in range(p):
+            total = 0.0
+            for g in range(p):
+                total += both_ways[c, f, g] * solved[g]
+            by_rows[i, f] = total
+            by_rho[c] -= total * (totals[b, f] / along_mean - solved[f]) / 2
+    return by_rho, by_rows
+
+
+@compiled
+def cholesky(matrices: Array) -> Array:
+    """Lower factors of symmetric matrices (count, n, n); NaN where there is none."""
+    roots, n = np.zeros(matrices.shape), matrices.shape[1]
+    for c in range(len(matrices)):
+        for i in range(n):
+            for j in range(i + 1):
+                roots[c, i, j] = matrices[c, i, j]
+        if not _factorise(roots[c], n) < np.inf:
+            roots[c, 0, 0] = np.nan
+    return roots
+
+
+@compiled
+def cholesky_gradient(roots: Array, by_roots: Array) -> Array:
+    """The steps of `_factorise` in reverse, made symmetric."""
+    by, n = np.zeros(roots.shape), roots.shape[1]
+    for c in range(len(roots)):
+        for i in range(n):
+            for j in range(i + 1):
+                by[c, i, j] = by_roots[c, i, j]
+        for i in range(n - 1, -1, -1):
+            for j in range(i, -1, -1):
+                by[c, i, j] = rest = by[c, i, j] / roots[c, j, j] / (2 if i == j else 1)
+                if j < i:
+                    by[c, j, j] -= rest * roots[c, i, j]
+                for k in range(j):
+                    by[c, i, k] -= rest * roots[c, j, k]
+                    by[c, j, k] -= rest * roots[c, i, k]
+        for i in range(n):
+            for j in range(i):
+                by[c, i, j] = by[c, j, i] = by[c, i, j] / 2
+    return by

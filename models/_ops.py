@@ -69,13 +69,37 @@ class BlockSums(CompiledOp):
     output_ranks = (3, 1)
 
     def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
-        by = [pt.zeros_like(out) if g is None else g for g, out in zip(by, outputs, strict=True)]
-        return BlockSumsGradient()(*inputs[:4], *by)
+        return BlockSumsGradient()(*inputs[:4], *_filled(by, outputs))
 
 
 class BlockSumsGradient(CompiledOp):
     function = _linalg.block_sums_gradient
     output_ranks = (1, 2)
+
+
+class CompoundSums(BlockSums):
+    function = _linalg.compound_sums
+
+    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
+        return CompoundSumsGradient()(*inputs, *_filled(by, outputs))
+
+
+class CompoundSumsGradient(CompiledOp):
+    function = _linalg.compound_sums_gradient
+    output_ranks = (1, 2)
+
+
+class Cholesky(CompiledOp):
+    function = _linalg.cholesky
+    output_ranks = (3,)
+
+    def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
+        return [CholeskyGradient()(*outputs, *by)]
+
+
+class CholeskyGradient(CompiledOp):
+    function = _linalg.cholesky_gradient
+    output_ranks = (3,)
 
 
 class Correlate(CompiledOp):
@@ -84,6 +108,11 @@ class Correlate(CompiledOp):
 
 
 invert, block_sums, correlate = Invert(), BlockSums(), Correlate()
+compound_sums, cholesky = CompoundSums(), Cholesky()
+
+
+def _filled(by: list[Tensor], outputs: list[Tensor]) -> list[Tensor]:
+    return [pt.zeros_like(out) if g is None else g for g, out in zip(by, outputs, strict=True)]
 
 
 @register_funcify_default_op_cache_key(CompiledOp)  # type: ignore[untyped-decorator]

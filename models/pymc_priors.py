@@ -56,11 +56,18 @@ def variable_of(name: str, prior: Prior, **place: Any) -> Tensor:
 
 
 def inverse_wishart(name: str, delta: float, root: Array, *, has_scale: bool = True) -> Tensor:
-    """Matrices H for which H H' is inverse Wishart(delta, root root'), for a stack of roots.
+    """Matrices H for which H H' is inverse Wishart(delta, root root'), for a stack of roots."""
+    bartlett = bartlett_factors(name, delta, *root.shape[:2], has_scale=has_scale)[0]
+    return shared(root) @ invert(bartlett @ bartlett.mT)[1] @ bartlett
 
-    This is Bartlett's decomposition of the inverse, whose entries NUTS finds nearly independent.
+
+def bartlett_factors(
+    name: str, delta: float, count: int, m: int, *, has_scale: bool = True
+) -> tuple[Tensor, Tensor]:
+    """Triangles B for which B B' is Wishart(delta, I), and the squares of their diagonals.
+
+    NUTS finds their entries nearly independent.
     """
-    count, m, _ = root.shape
     dof = np.tile(delta - np.arange(m), (count, 1))
     if dof.all():
         squares = pm.ChiSquared(f"{name}_squares", pm.Data(f"{name}_dof", dof), shape=dof.shape)
@@ -74,7 +81,7 @@ def inverse_wishart(name: str, delta: float, root: Array, *, has_scale: bool = T
         row, column = np.tril_indices(m, -1)
         below = pm.Normal(f"{name}_below", shape=(count, len(row)))
         bartlett = pt.set_subtensor(bartlett[:, row, column], below)
-    return shared(root) @ invert(bartlett @ bartlett.mT)[1] @ bartlett
+    return bartlett, squares
 
 
 def _variable(name: str, shape: tuple[int, ...], kernel: Kernel, cohort: Cohort) -> Tensor:

@@ -1,7 +1,7 @@
 """From a cohort to a posterior under effects, heavy tails or missing values."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,8 +38,14 @@ class MixedFit(Fit):
         cohort, fitted = self.cohort, self.posterior.nodes
         nodes = Mixed.at(fitted.kernel, draws, getattr(fitted, "outliers", None))
         result, rng = np.empty((nodes.n_nodes, cohort.n_subjects)), np.random.default_rng(0)
+        # Where only values are missing, the other subjects follow eq. 6, which is far quicker.
+        is_plain = np.bincount(cohort.subjects, cohort.missing.any(1)) == 0
+        is_plain &= not {"subject_covariance", "class_covariance", "stray_rate"} & set(draws)
+        if is_plain.any():
+            plain = cohort.take_subjects(np.flatnonzero(is_plain), keep_centre=True)
+            result[:, is_plain] = Fit.log_likelihoods(replace(self, cohort=plain), draws)
         for batch in cohort.by_size:
-            for subject, rows in zip(*batch, strict=True):
+            for subject, rows in zip(*batch.take(~is_plain[batch.groups]), strict=True):
                 result[:, subject] = _log_likelihood(nodes, cohort, rows, rng)
         return result
 

@@ -316,25 +316,30 @@ def _step(
     return density
 
 
+@inner
+def _enter(work: Work, labels: Array, outliers: Array) -> None:
+    work.counts.fill(0)
+    for i, label in enumerate(labels):
+        work.outliers[i] = len(outliers) > 0 and outliers[i]
+        work.home[i] = NOBODY if work.outliers[i] else label
+        work.counts[label] += 1
+
+
 @compiled
 def sweep(
     model: Model, subject: Subject, terms: PriorTerms, log_base: Array, psi: Array, work: Work,
     slots: Array, nodes: Array, labels: Array, outliers: Array, order: Array, power: float,
     rng: np.random.Generator,
-) -> Array:  # fmt: skip
+) -> None:  # fmt: skip
     """As `gibbs.sweep`, by Metropolis steps. They propose from the base, so most cost nothing."""
     x, (n, k), tails = subject.values, log_base.shape, len(subject.outlier_proposal) > 0
-    chances, densities = np.zeros((n, k + 1)), np.empty(len(labels))
-    for i, c in np.ndindex(n if len(order) else 0, k):
+    chances = np.zeros((n, k + 1))
+    for i, c in np.ndindex(n, k):
         chances[i, c + 1] = chances[i, c] + np.exp(log_base[i, c] - log_base[i].max())
     trades = TRADES if terms.by_count[0, min(n, 2)] < 2 * terms.by_count[0, 1] and n > 1 else 0
     for particle in range(len(labels)):
         own, node, matrices = labels[particle], nodes[particle], psi[slots[particle]]
-        work.counts[:] = 0
-        for i in range(n):
-            work.outliers[i] = tails and outliers[particle, i]
-            work.home[i] = NOBODY if work.outliers[i] else own[i]
-            work.counts[own[i]] += 1
+        _enter(work, own, outliers[particle])
         density = _restart(model, node, x, matrices, work)
         for step, turn in np.ndindex(len(order), 1 + trades):
             i, partner = int(order[step]), NOBODY
@@ -356,14 +361,24 @@ def sweep(
             move = i, new, outlier, partner, least
             found = _step(model, subject, terms, node, matrices, work, own, *move)
             density = density if np.isnan(found) else found
-        if len(order):  # afresh, as taking out an outlying target costs digits
-            density = _restart(model, node, x, matrices, work)
-        for i in range(n):
-            outlier = int(work.outliers[i])
+        for i in range(n if tails else 0):
+            outliers[particle, i] = work.outliers[i]
+
+
+@compiled
+def log_densities(
+    model: Model, subject: Subject, terms: PriorTerms, psi: Array, work: Work, slots: Array,
+    nodes: Array, labels: Array, outliers: Array,
+) -> Array:  # fmt: skip
+    """Of particles. After a sweep too, in which taking out an outlying target costs digits."""
+    densities = np.empty(len(labels))
+    for particle in range(len(labels)):
+        own, node = labels[particle], nodes[particle]
+        _enter(work, own, outliers[particle])
+        density = _restart(model, node, subject.values, psi[slots[particle]], work)
+        for i, outlier in enumerate(work.outliers):
             density += subject.own[i, own[i], outlier] + subject.log_rates[node, outlier]
-            if tails:
-                outliers[particle, i] = outlier
-        for c in range(k):
-            density += terms.by_count[c, work.counts[c]]
+        for c, count in enumerate(work.counts):
+            density += terms.by_count[c, count]
         densities[particle] = density + total_agreement(terms, own)
     return densities

@@ -169,14 +169,16 @@ class MixedUpdates(Updates):
         self, labels: Array, outliers: Array, nodes: Array, order: Array, log_base: Array,
         power: float, rng: np.random.Generator,
     ) -> Array:  # fmt: skip
-        from .loops import Subject, sweep
+        from .loops import Subject, log_densities, sweep
 
         densities = np.empty(len(nodes))
         subject = Subject(self.values, self.own, self.outlier_proposal, self.log_rates)
         for own, psi, slots in self.psi.in_runs(nodes):
             part, outlying = labels[own], outliers[own]
-            given = self.model, subject, self.terms, log_base, psi, self.work, slots, nodes[own]
-            densities[own] = sweep(*given, part, outlying, order, power, rng)
+            given = psi, self.work, slots, nodes[own], part, outlying
+            if len(order):  # which is slow to compile
+                sweep(self.model, subject, self.terms, log_base, *given, order, power, rng)
+            densities[own] = log_densities(self.model, subject, self.terms, *given)
             labels[own], outliers[own] = part, outlying
         return densities
 

@@ -8,14 +8,14 @@ import pytensor.tensor as pt
 
 from ...data.arrays import Array, Tensor
 from ...data.cohort import Cohort, coordinates
-from ...models._ops import as_shared, invert
+from ...models._ops import as_shared, cholesky, compound_sums, invert
 from ...models.closed_form import Conjugate
 from ...models.kernels import Kernel
 from ...models.priors import Values
 from ...models.pymc import add_evidence
-from ...models.pymc_priors import class_variables, inverse_wishart, kernel_variables, variable_of
+from ...models.pymc_priors import bartlett_factors, class_variables, kernel_variables, variable_of
 from ...models.separable_normal import total_log_likelihood
-from ...models.sums import RaggedBlocks, Sums, block_order, log_likelihood
+from ...models.sums import PooledBlocks, RaggedBlocks, Sums, block_order, log_likelihood
 from ..students import Students
 from .model import (
     EFFECT,
@@ -43,9 +43,14 @@ def mixed_model(
     kernel, prior = assumed.kernel, assumed.covariance_prior
     with pm.Model(coords=coordinates(cohort)) as model:
         values = kernel_variables(cohort, kernel)
-        centred = (
-            cohort.filled(winsorised.features).features - winsorised.class_means[cohort.labels]
-        )
+        filled, without_gaps = cohort.filled(winsorised.features), None
+        if assumed.is_separable and kernel.exchangeable:
+            # Subjects without a gap add up beforehand, as in the paper's model.
+            has_gap = np.bincount(cohort.subjects, cohort.missing.any(1)) > 0
+            without_gaps = winsorised.take_subjects(np.flatnonzero(~has_gap), keep_centre=True)
+            with_gaps = np.flatnonzero(has_gap)
+            cohort, filled = cohort.take_subjects(with_gaps), filled.take_subjects(with_gaps)
+        centred = filled.features - winsorised.class_means[cohort.labels]
         rows, gaps = pm.Data("centred", centred), None
         if not cohort.is_complete:
             rows, gaps = _with_missing_values(rows, cohort, winsorised)
@@ -62,11 +67,15 @@ def mixed_model(
             rows = rows - (mu - pm.Data("class_means", winsorised.class_means))[_labels(cohort)]
             normal = _log_normal(rows, sigma, cohort, kernel, values, around)
             _add_mixture(normal, outliers, cohort, gaps)
-        elif collapse and isinstance(prior, Conjugate):
-            sums = _sums(rows, winsorised, kernel, values)
+            return model
+        sums = _sums(rows, cohort, kernel, values)
+        if without_gaps is not None:
+            pooled = PooledBlocks.of(without_gaps, kernel, by_subject=False)
+            others = as_shared(pooled).sums(values, pt)
+            sums = Sums(sums.gram + others.gram, sums.log_det + others.log_det)
+        if collapse and isinstance(prior, Conjugate):
             add_evidence(winsorised, sums._replace(gram=pm.Deterministic("gram", sums.gram)), prior)
         else:
-            sums = _sums(rows, winsorised, kernel, values)
             mu, sigma, _ = class_variables(winsorised, prior)
             pm.Potential("likelihood", total_log_likelihood(winsorised, sums, mu[:, None], sigma))
     return model
@@ -88,14 +97,16 @@ def _effect(name: str, owners: Array, winsorised: Cohort, informed: Array) -> Te
     NUTS moves standard normals where the prior decides, and the effects themselves where data do.
     """
     m, (delta, omega) = winsorised.n_features, effect_prior(winsorised)
-    half = inverse_wishart(name, delta, np.linalg.cholesky(omega)[None])
-    covariance = pm.Deterministic(f"{name}_covariance", (half @ half.mT)[0], dims=EFFECT)
-    log_det, precision = invert(covariance[None])
+    # The density needs only the precision, which keeps its graph small and quick to compile.
+    bartlett, diagonal = bartlett_factors(name, delta, 1, m)
+    root = pm.Data(f"{name}_root", np.linalg.cholesky(np.linalg.inv(omega))) @ bartlett[0]
+    precision = (root @ root.T)[None]
+    pm.Deterministic(f"{name}_covariance", invert(precision)[1][0], dims=EFFECT)
     log_det_both, given_data = invert(precision + pm.Data(f"{name}_informed", informed))
     free, of_row = _for_each_owner(name, owners, m)
-    effects = free @ pt.linalg.cholesky(given_data[0]).T
-    squares = ((effects @ precision[0]) * effects).sum()
-    pm.Potential(f"{name}_effects", -(squares + free.shape[0] * (log_det + log_det_both)[0]) / 2)
+    effects = free @ cholesky(given_data)[0].T
+    log_det = log_det_both[0] - pt.log(diagonal).sum()  # up to a constant
+    pm.Potential(f"{name}_effects", -(((effects @ root) ** 2).sum() + free.shape[0] * log_det) / 2)
     return effects[of_row]
 
 
@@ -111,26 +122,10 @@ def _sums(rows: Tensor, cohort: Cohort, kernel: Kernel, values: Values) -> Sums:
     if not kernel.exchangeable:
         blocks = as_shared(RaggedBlocks.of(cohort, kernel, by_subject=False))
         return blocks._replace(rows=z[pm.Data("order", block_order(cohort))]).sums(values, pt)
-    # Psi^-1 is (I - share 11') / (1 - rho).
     distinct, block = np.unique(cohort.blocks, return_inverse=True)
-    sizes = pm.Data("block_sizes", np.bincount(block).astype(float))
-    of_block = pm.Data("block_classes", np.eye(cohort.n_classes)[distinct % cohort.n_classes].T)
-    of_row = pm.Data("row_classes", np.eye(cohort.n_classes)[cohort.labels].T)
-    rho = pt.as_tensor(kernel.common_correlation(values)).reshape((-1, 1)) * np.ones(
-        (cohort.n_classes, 1)
-    )
-    along_mean = 1 + (sizes - 1) * rho
-    totals = pt.zeros((sizes.shape[0], z.shape[1]))
-    totals = pt.inc_subtensor(totals[pm.Data("block_of_row", block)], z)
-    gram = _squares(z, of_row) - _squares(totals, of_block * rho / along_mean)
-    log_det = (of_block * ((sizes - 1) * pt.log1p(-rho) + pt.log(along_mean))).sum(1)
-    return Sums(gram / (1 - rho)[:, :, None], log_det)
-
-
-def _squares(rows: Tensor, weights: Tensor) -> Tensor:
-    """Z' diag(weights) Z for each class, as one matrix product."""
-    p = rows.shape[1]
-    return ((weights[:, None, :] * rows.T).reshape((-1, rows.shape[0])) @ rows).reshape((-1, p, p))
+    classes = pm.Data("block_classes", distinct % cohort.n_classes)
+    rho = kernel.common_correlation(values) * np.ones(cohort.n_classes)
+    return Sums(*compound_sums(rho, z, pm.Data("block_of_row", block), classes))
 
 
 def _log_normal(

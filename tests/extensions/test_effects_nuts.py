@@ -89,6 +89,8 @@ def test_a_missing_value_is_integrated_out_of_the_papers_posterior(new):
 
     before = len(_compile_cache.CACHE)
     others = {name: fit(with_gaps(table, 0.1), name, "nuts") for name in ["compound"]}
+    everyone = table.assign(f1=table["f1"].where(table["subject"].duplicated()))
+    assert 0.2 < fit(everyone, method="nuts").summary_.loc["rho", "mean"] < 0.9
     assert len(_compile_cache.CACHE) == before
     others["independent"] = fit(with_gaps(table, 0.1), "independent", "empirical")
     with pytest.warns(ct.CotargetWarning, match="The ranking rests on PSIS"):
