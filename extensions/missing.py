@@ -16,6 +16,7 @@ from ..inference.configurations import Configurations, Query
 from ..inference.posterior import Posterior
 from ..inference.predictive import Separable, Student
 from .effects.predictive import Mixed, affordable_draws
+from .students import missing_patterns
 
 MOST_SUBSETS = 4096  # of all classes together; a larger subject is better served by `Mixed`
 GOLDEN = (5**0.5 - 1) / 2
@@ -103,13 +104,13 @@ class Imputing(Student):
             x = rest[..., :q] @ self.whitener[0, :, :, None, :q, :q].swapaxes(0, 1).mT
             a, rest = a + x @ x.mT, rest[..., q:] - rest[..., :q] @ slopes[:, :, None]
         rest = np.nan_to_num(rest)[None]
-        scatter = np.broadcast_to((root @ root.mT)[:, :, None], (*rest.shape[:-2], m, m))
+        scatter = (root @ root.mT)[None, :, :, None]  # all subjects' until a row joins it
         densities = np.zeros(rest.shape[:-2])
         for k in range(n):
             dof = self.dof[0, 0][:, None, None] - m + 1 + np.arange(k + 1)[:, None, None, None]
             variance = a[..., :1, :1]
-            scale = variance * scatter
-            density, row = _step(rest[..., 0, :], missing[:, k], scale, dof, self.noise[0, :, k])
+            noise = self.noise[0, :, k] if k + 1 < n else None
+            density, row = _step(rest[..., 0, :], missing[:, k], variance, scatter, dof, noise)
             densities = np.concatenate([densities, densities + density])
             if k + 1 < n:  # each subset goes on without this row, and with it
                 share = a[..., 1:, :1] / variance
@@ -122,17 +123,24 @@ class Imputing(Student):
 
 
 def _step(
-    row: Array, missing: Array, scale: Array, dof: Array, noise: Array
+    row: Array, missing: Array, variance: Array, scatter: Array, dof: Array, noise: Array | None
 ) -> tuple[Array, Array]:
-    """The log density of a row's observed values, and the row with the others drawn.
+    """The log density of a row's observed values; and, given `noise`, the row with the rest drawn.
 
-    The row is a t with the scale matrix `scale` / dof, and `dof` is by the size of the subset.
+    The row is a t of the scale matrix variance x scatter / dof, with `dof` by the subset's size.
     """
     (count, m), sizes = missing.shape, subset_sizes(len(dof) - 1)
     # With its observed values first, one Cholesky factor gives both the margin and the conditional.
     each, order = np.arange(count)[:, None], np.argsort(missing, 1, kind="stable")
     seen = (~missing).sum(1)
-    root = np.linalg.cholesky(scale[..., each[..., None], order[:, :, None], order[:, None]])
+    if scatter.shape[-3] == 1:  # then one factor serves all subjects with the same gaps
+        patterns, pattern = missing_patterns(missing)
+        orders = np.argsort(patterns, 1, kind="stable")
+        root = np.linalg.cholesky(scatter[..., 0, orders[:, :, None], orders[:, None]])
+        root = root[..., pattern, :, :]
+    else:
+        root = np.linalg.cholesky(scatter[..., each[..., None], order[:, :, None], order[:, None]])
+    root *= np.sqrt(variance)
     row, observed, white = row[..., each, order], np.arange(m) < seen[:, None], np.zeros(row.shape)
     diagonal = np.diagonal(root, axis1=-2, axis2=-1)
     for f in range(m):
@@ -142,6 +150,8 @@ def _step(
     constant = gammaln((dof + seen) / 2) - gammaln(dof / 2) - seen / 2 * np.log(np.pi)
     density = constant[sizes] - (dof + seen)[sizes] / 2 * np.log(growth)
     density -= (observed * np.log(diagonal)).sum(-1)
+    if noise is None:
+        return density, row
 
     counts, which = np.unique(seen, return_inverse=True)
     squares = chdtri(dof + counts, ndtr(noise[:, m:]))[..., which]
@@ -151,4 +161,4 @@ def _step(
 
 
 def _both(without: Array, change: Array) -> Array:
-    return np.concatenate([without, without + change])
+    return np.concatenate(np.broadcast_arrays(without, without + change))
