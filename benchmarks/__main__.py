@@ -16,6 +16,8 @@ SIMULATED = {
     "prediction": prediction.measure,
     "sampling": sampling.measure,
     "growth": growth.measure,
+    "growth-stack": growth.of_the_stack,
+    "report": panel.report,
     "features": features.measure,
     "accuracy": accuracy.measure,
     "clusters": real.with_clusters,

@@ -36,6 +36,8 @@ COMMANDS = {
     "`fit`, both effects, heavy tails, empirical": f"{FIT} {RICHER}",
     "`fit`, the stack (default)": FIT,
     "`predict`, the stack": "predict other.nc new.csv --out out.csv",
+    "`predict`, the stack, half known": "predict other.nc half.csv --out out.csv --known label",
+    "`fit`, the copula, half labelled": "fit half.csv --out copula.nc --copula",
     "`cv`, the stack (default)": "cv train.csv --positive b",
     "`report`, the stack (default)": "report train.csv --out page.html",
 }
@@ -49,6 +51,8 @@ def measure() -> Iterator[Row]:
             for seed, name in enumerate(("train", "new")):
                 table = cohort(subjects, (1, 7), features=7, seed=10 + seed)
                 table.to_csv(f"{folder}/{name}.csv", index=False)
+            half = table.assign(label=table["label"].where(np.arange(len(table)) % 2 == 0))
+            half.to_csv(f"{folder}/half.csv", index=False)
             features = table.filter(regex=r"^f\d")
             gone = np.random.default_rng(0).random(features.shape) < 0.05
             table[features.columns] = features.mask(gone)

@@ -23,14 +23,37 @@ CASES: dict[str, dict[str, Any]] = {
     "4 subjects of 50, exponential": {"subjects": 4, "sizes": (50, 50), "kernel": BY_DISTANCE},
     "4 subjects of 500, exponential": {"subjects": 4, "sizes": (500, 500), "kernel": BY_DISTANCE},
 }
+OF_THE_STACK: dict[str, dict[str, Any]] = {
+    "300 subjects": {"subjects": 300},
+    "3,000 subjects": {"subjects": 3000},
+    "30,000 subjects": {"subjects": 30_000},
+    "300 subjects, 50 features": {"subjects": 300, "features": 50},
+    "300 subjects, 500 features": {"subjects": 300, "features": 500},
+    "3 subjects of 5,000 targets": {"subjects": 3, "sizes": (5000, 5000)},
+}
 
 
 def measure() -> Iterator[Row]:
     small = cohort(16)
     for kernel in ("compound", "exponential"):  # compile first
-        ct.JointClassifier(kernel=kernel).fit(small, "label").predict(cohort(1, (21, 21)))
+        ct.JointClassifier(kernel=kernel).fit(small, "label")
     for name, case in CASES.items():
         yield {"table": name} | _measure(case)
+
+
+def of_the_stack() -> Iterator[Row]:
+    ct.AutoClassifier().fit(cohort(16), "label")  # compile first
+    for name, case in OF_THE_STACK.items():
+        table, new, model = (
+            cohort(**case),
+            cohort(**case, seed=1),
+            ct.AutoClassifier(random_state=0),
+        )
+        yield {
+            "table": name,
+            "fit": _cost(partial(model.fit, table, "label")),
+            "predict as many": _cost(partial(model.predict_proba, new)),
+        }
 
 
 def _measure(case: dict[str, Any]) -> Row:
@@ -43,20 +66,16 @@ def _measure(case: dict[str, Any]) -> Row:
         return model.idata_
 
     row = {
-        "fit": _cost(partial(model.fit, table, "label"), memory=True),
-        "`idata_`": _cost(idata, memory=True),
-        "predict as many": _cost(partial(model.predict_proba, new), memory=not large),
+        "fit": _cost(partial(model.fit, table, "label")),
+        "`idata_`": _cost(idata),
+        "predict as many": "" if large else _cost(partial(model.predict_proba, new)),
     }
     validate = partial(ct.cross_validate, model, table, "label")
-    return row | {
-        "leave one out": "" if large else _cost(lambda: validate().probabilities, memory=True)
-    }
+    return row | {"leave one out": "" if large else _cost(lambda: validate().probabilities)}
 
 
-def _cost(work: Callable[[], object], *, memory: bool) -> str:
+def _cost(work: Callable[[], object]) -> str:
     elapsed = seconds(timed(work)[0])
-    if not memory:
-        return elapsed
     tracemalloc.start()  # in a second run, since tracing slows it
     work()
     peak = tracemalloc.get_traced_memory()[1] / 1e6

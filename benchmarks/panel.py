@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 import cotarget as ct
 
 from .stacked import FOLDS, OTHERS, SETTLED_ON
-from .timing import Row, seconds, timed
+from .timing import Row, cohort, faster, seconds, side_by_side, timed
 
 PANEL = (
     LogisticRegression(max_iter=2000),
@@ -42,6 +42,17 @@ def measure(folder: Path) -> Iterator[Row]:
         ratios.append([fitting / panel, predicting / panel])
         yield _row(name, seconds(panel), seconds(fitting), ratios[-1])
     yield _row("geometric mean", "", "", gmean(ratios))
+
+
+def report() -> Iterator[Row]:
+    """Cross-validating takes five fits, and showing the model a sixth."""
+    table, model = cohort(230, (1, 7), features=7), ct.AutoClassifier(random_state=0)
+    fitting, reporting = side_by_side(
+        partial(model.fit, table, "label"),
+        lambda: ct.report(model, table, "label", positive="b").html,
+        repeats=1,
+    )
+    yield faster(f"`report` with the stack, {len(table)} rows", reporting, 6 * fitting, "six fits")
 
 
 def _cross_validate_panel(cohort: ct.Cohort) -> None:

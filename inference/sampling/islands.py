@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...data.arrays import Array, log_sum_exp
+from ...data.errors import progress
 from .particles import Moves, Product, temper
 
 MOST_RECORDED = 1 << 22  # labels
+LEAST_WORK = 200  # steps of one particle
 FEWEST_STEPS = 12
 ENOUGH_TO_SEARCH = 16  # islands
 APART_FROM = 0.6  # two islands are in different modes if they differ so much on any target
@@ -45,7 +47,7 @@ def run_islands(moves: Moves, work: float) -> Sample:
     n, k, steps = moves.n, moves.n_classes, steps // 2
     cells = (np.arange(islands).repeat(size)[:, None] * n + np.arange(n)) * k
     tallies, records = np.zeros(islands * n * k), []
-    for step in range(steps):
+    for step in progress(range(steps), "Sampling"):
         moves.step(particles, moves.prior, 1.0)
         tallies += np.bincount((cells + particles.labels).ravel(), minlength=len(tallies))
         if step % (1 + steps * cells.size // MOST_RECORDED) == 0:
@@ -57,7 +59,8 @@ def run_islands(moves: Moves, work: float) -> Sample:
     of_nodes = visits.reshape(islands, -1) / (len(records) * size)
 
     modes = _modes(marginals)
-    found = _weighed(moves, marginals, of_nodes, modes, work)
+    # With the least work, weighing would take the most of it, and tell little.
+    found = _weighed(moves, marginals, of_nodes, modes * (work > LEAST_WORK), work)
     # Where the islands differ in many small ways, their plain mean can be the better estimate.
     apart = np.abs(np.tensordot(found.of_islands - 1 / islands, marginals, 1)).max(-1)
     if (error := np.maximum(_error(marginals), apart / 2)).mean() <= found.error.mean():

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ...data.arrays import Array, log_sum_exp, stop_if_abandoned
+from ...data.errors import progress
 from ...models.priors import Values
 from ..configurations import Query
 from .updates import Updates
@@ -141,7 +142,7 @@ def temper(
     particles, power = moves.draw(start, islands * drawn), 0.0
     possible = np.where(particles.log_density > -np.inf, particles.log_function, -np.inf)
     particles, log_evidence = _resample(particles, possible.reshape(islands, -1), size, moves.rng)
-    for steps in range(1, most_steps + 1):
+    for steps in progress(range(1, most_steps + 1), "Tempering"):
         ratios = moves.prior.log_probability(particles) - start.log_probability(particles)
         ratios = (ratios + particles.log_density).reshape(islands, size)
         # Hurried where need be, and most toward the end, where the density varies least.

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...data.arrays import Array, Batch, log_sum_exp
 from ..configurations import Configurations, Query
-from .islands import Sample, run_islands
+from .islands import LEAST_WORK, Sample, run_islands
 from .particles import Moves, NoSupportError, Product
 from .updates import Updates
 
@@ -19,8 +19,6 @@ FIRST_SECONDS = 0.6
 MOST_SECONDS = 60.0
 WANTED_MEAN_ERROR = 0.01
 WANTED_LARGEST_ERROR = 0.035
-
-LEAST_WORK = 200  # steps of one particle
 
 # For the search of the most probable configurations.
 CHAINS = 24
