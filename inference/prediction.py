@@ -312,7 +312,8 @@ class JointPrediction:
         chosen, is_open = np.zeros(len(self._rough), int), np.ones(len(self._rough), bool)
         if decision is not None:
             given = per_row(self.probabilities, decision, "decisions").iloc[self._rows]
-            is_open = given.isna().to_numpy() & self._rough  # as `decide` may leave them
+            # As `decide` may leave them. Under `earlier_only` a row stands in later histories too.
+            is_open = given.isna().to_numpy() & self._rough[self._target_of_row[self._rows]]
             codes, names = pd.factorize(given[~is_open], use_na_sentinel=False)
             chosen[~is_open] = np.array([class_number(self.classes, k) for k in names], int)[codes]
         if is_open.any():

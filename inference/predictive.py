@@ -31,7 +31,6 @@ from ._subsets import (
     subset_sizes,
     subset_totals,
 )
-from .configurations import MOST_CONFIGURATIONS
 from .label_prior import PriorTerms
 from .sampling.updates import SubjectPsi, Updates
 
@@ -68,8 +67,7 @@ class Predictive(ABC):
 
     def is_quick_to_enumerate(self, n: int, effort: float) -> bool:
         """Whether that takes no longer than sampling a subject of n targets would."""
-        count = self.mean.shape[2] ** n
-        return bool(n == 1 or count <= MOST_CONFIGURATIONS * min(10 * effort, 1))
+        return True
 
     def check_sizes(self, targets: Targets, among: Array) -> None:
         self.kernel.check_sizes(targets, among)

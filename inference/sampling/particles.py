@@ -14,6 +14,7 @@ from ..configurations import Query
 from .updates import Updates
 
 KEPT_SHARE = 0.9  # of the effective particles, at each step
+MOST_PIECES = 16  # of a sweep, under a prior function
 DRAWN_FOR_A_FUNCTION = 64  # for each particle, as a prior function may rule most of them out
 
 
@@ -50,7 +51,7 @@ class Product(NamedTuple):
 
 
 class Moves:
-    """Moves under base x density^power x any prior function. The posterior has base `prior`."""
+    """Moves under base x (density x any prior function)^power. The posterior has base `prior`."""
 
     def __init__(self, updates: Updates, query: Query, rows: Array) -> None:
         self.updates, self.label_prior = updates, query.prior
@@ -61,6 +62,10 @@ class Moves:
         self.log_total = float(totals.sum())  # what the evidence loses by normalising that
         self.n, self.n_classes = factors.shape
         self.neighbours = _nearest_nodes(updates.psi.values, updates.psi.log_weights)
+        # The updates know nothing of a prior function, so they are proposals, and kept short.
+        self.pieces = 1 if query.prior.function is None else min(MOST_PIECES, self.n)
+        self.nanoseconds = updates.nanoseconds
+        self.nanoseconds += (self.pieces - 1) * (updates.nanoseconds / 8 + 100 * self.n)
 
     def log_posterior(self, particles: Particles) -> Array:
         rest = particles.log_density + particles.log_function
@@ -81,12 +86,11 @@ class Moves:
 
     def step(self, now: Particles, base: Product, power: float) -> None:
         """Every target in turn, then clusters, and then the kernel's parameters."""
-        # The updates know nothing of a prior function, so they are proposals, and kept short.
-        pieces = 1 if self.label_prior.function is None else min(4, self.n)
         updates, state = self.updates, (now.labels, now.outliers, now.nodes)
-        for order in np.array_split(self.rng.permutation(self.n), pieces):
-            self._metropolis(now, self._updated(updates.sweep, *state, order, base, power))
-        self._metropolis(now, self._updated(updates.regroup, *state, now.log_density, base, power))
+        for order in np.array_split(self.rng.permutation(self.n), self.pieces):
+            self._metropolis(now, self._updated(updates.sweep, *state, order, base, power), power)
+        regrouped = self._updated(updates.regroup, *state, now.log_density, base, power)
+        self._metropolis(now, regrouped, power)
         if self.n_nodes > 1:
             here, near = now.nodes, self.neighbours
             there = near[here, self.rng.integers(near.shape[1], size=len(here))]
@@ -95,10 +99,12 @@ class Moves:
             with np.errstate(invalid="ignore"):  # between two impossible states, NaN rejects
                 ratio = power * (moved.log_density - now.log_density)
                 ratio += base.of_nodes[there] - base.of_nodes[here]
-            self._metropolis(now, moved, ratio)
+            self._metropolis(now, moved, power, ratio)
 
-    def _metropolis(self, now: Particles, proposed: Particles, ratio: Array | float = 0.0) -> None:
-        ratio = ratio + proposed.log_function - now.log_function
+    def _metropolis(
+        self, now: Particles, proposed: Particles, power: float, ratio: Array | float = 0.0
+    ) -> None:
+        ratio = ratio + power * (proposed.log_function - now.log_function)
         is_taken = -self.rng.exponential(size=len(now.nodes)) <= ratio
         now.accept(proposed, is_taken & (proposed.log_density > -np.inf))
 
@@ -140,11 +146,11 @@ def temper(
     """
     drawn = size * (1 if moves.label_prior.function is None else DRAWN_FOR_A_FUNCTION)
     particles, power = moves.draw(start, islands * drawn), 0.0
-    possible = np.where(particles.log_density > -np.inf, particles.log_function, -np.inf)
+    possible = np.where(particles.log_density + particles.log_function > -np.inf, 0, -np.inf)
     particles, log_evidence = _resample(particles, possible.reshape(islands, -1), size, moves.rng)
     for steps in progress(range(1, most_steps + 1), "Tempering"):
-        ratios = moves.prior.log_probability(particles) - start.log_probability(particles)
-        ratios = (ratios + particles.log_density).reshape(islands, size)
+        ratios = moves.log_posterior(particles) - start.log_probability(particles)
+        ratios = ratios.reshape(islands, size)
         # Hurried where need be, and most toward the end, where the density varies least.
         step = max(_longest_step(ratios, 1 - power), (steps / most_steps) ** 2 - power)
         particles, increment = _resample(particles, step * ratios, size, moves.rng)

@@ -58,7 +58,7 @@ def _moves(make_updates: Callable[[], Updates], query: Query, batch: Batch) -> M
 
 def _sample(moves: Moves, effort: float) -> Sample:
     """Start again with as much work as the error calls for, while any is left."""
-    a_second = effort * 1e9 / moves.updates.nanoseconds
+    a_second = effort * 1e9 / moves.nanoseconds
     work, left = max(FIRST_SECONDS * a_second, LEAST_WORK), MOST_SECONDS * a_second
     while True:
         sample, left = run_islands(moves, work), left - work

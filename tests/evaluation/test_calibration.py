@@ -8,6 +8,7 @@ from cotarget.text import describe_study
 
 
 @pytest.mark.parametrize(("model", "replicates"), [("collapsed", 30), ("full", 15)])
+@pytest.mark.slow
 def test_true_parameters_rank_uniformly_among_the_draws(model, replicates):
     result = study("sbc", model=model, replicates=replicates)
     ranks = result["value"].sel(measure="rank").squeeze().dropna("quantity", how="all")

@@ -59,6 +59,7 @@ def test_dic_is_that_of_the_matrix_normal_density(train):
     assert [found["p_dic"], found["dic"]] == pytest.approx([mean - at_mean, 2 * mean - at_mean])
 
 
+@pytest.mark.slow
 def test_the_full_and_the_collapsed_model_have_one_dic():
     table = simulated(ct.Compound(0.5))
     full = fitted(table, method="nuts", collapse=False)

@@ -81,6 +81,7 @@ def test_a_model_that_the_user_changed(train, new):
     assert dense.largest_gap(found, known) < 2 * joint.error.max() < 0.03
 
 
+@pytest.mark.slow
 def test_an_lkj_prior_recovers_the_truth_and_survives_saving(tmp_path):
     sigma = np.array([[4.0, -1.2], [-1.2, 1.0]])
     table = ct.simulate([[0, 0], [2, 1]], sigma, np.full((150, 2), 2), ct.Compound(0.6), seed=0)

@@ -1,7 +1,7 @@
 """Subjects past enumeration. The sampler is forced on smaller ones, where the truth is known."""
 
 from contextlib import contextmanager
-from itertools import permutations, product
+from itertools import pairwise, permutations, product
 
 import dense
 import numpy as np
@@ -166,6 +166,26 @@ def test_priors_known_labels_and_questions():
         costs = {"alpha": 0.1, "positive": "c", "miss_all": 4}
         risk = exact.expected_loss(sampled.decide(**costs), **costs).item()
         assert risk == pytest.approx(exact.expected_loss(**costs).item(), abs=0.02)
+
+
+@pytest.mark.slow
+def test_a_strong_prior_function_is_tempered_too():
+    def alike(z):
+        return 0.01 ** sum(a != b for a, b in pairwise(z))
+
+    model, new = overlapping(ct.Compound(0.5), "compound", 2, 14, subjects=1)
+    exact, sampled = both(model, new, prior=alike, effort=0.3)
+    gaps = (exact.probabilities - sampled.probabilities).abs().max(axis=1)
+    assert (gaps < 4 * sampled.error + 0.002).all()
+    assert gaps.max() < 0.06
+
+
+def test_open_calls_have_an_expected_loss_in_later_histories_too():
+    model, new = overlapping(ct.Compound(0.5), "compound", 4, 30, subjects=1)
+    with pytest.warns(ct.CotargetWarning, match="none is given"):
+        joint = model.predict_joint(new, effort=0.001, earlier_only=np.arange(30) // 3)
+    assert joint.decide().isna().any()
+    assert joint.expected_loss(joint.decide()).notna().all()
 
 
 def test_full_draws_serve_large_subjects_too(train):

@@ -74,6 +74,7 @@ RECOVERED = [
 
 
 @pytest.mark.parametrize(("kernel", "truth"), RECOVERED, ids=[str(k) for k, _ in RECOVERED])
+@pytest.mark.slow
 def test_nuts_recovers_the_parameters_and_agrees_with_quadrature(kernel, truth):
     table = simulated(kernel, 30, sizes=(4, 8), values=truth, extent=(100, 60, 40))
     new = simulated(kernel, 10, sizes=(1, 3), values=truth, seed=1)
@@ -95,6 +96,7 @@ def test_nuts_recovers_the_parameters_and_agrees_with_quadrature(kernel, truth):
     assert_allclose(model.predict_proba(new), exact.predict_proba(new), atol=error)
 
 
+@pytest.mark.slow
 def test_no_divergences_on_the_lung_nodules():
     table = ct.example_table("lidc_nodules")
     with pytest.warns(ct.CotargetWarning, match="overconfident"):
