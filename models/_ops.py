@@ -77,8 +77,9 @@ class BlockSumsGradient(CompiledOp):
     output_ranks = (1, 2)
 
 
-class CompoundSums(BlockSums):
+class CompoundSums(CompiledOp):
     function = _linalg.compound_sums
+    output_ranks = (3, 1)
 
     def gradient(self, inputs: list[Tensor], outputs: list[Tensor], by: list[Tensor]) -> Any:
         return CompoundSumsGradient()(*inputs, *_filled(by, outputs))
