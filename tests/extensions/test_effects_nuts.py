@@ -53,7 +53,8 @@ def test_heavy_tails_recover_the_bulk_and_the_share_of_outliers():
     table, rng = drawn(ct.Compound(0.5), 120), np.random.default_rng(1)
     outlying = rng.random(len(table)) < 0.1
     table.loc[outlying, ["f1", "f2"]] += 8 * rng.standard_normal((outlying.sum(), 2))
-    model = fit(with_gaps(table, 0.03), method="nuts", tails="heavy")
+    # With the usual draws, rho has 500 effective ones, whose R-hat can pass 1.01 by chance.
+    model = fit(with_gaps(table, 0.03), method="nuts", tails="heavy", draws=3000)
     assert_recovers(model, mu=MU, Sigma=SIGMA, rho=0.5)
     # Strays are narrower than these outliers, so a few more targets are taken for such.
     assert 0.07 < model.summary_.loc["stray_rate", "mean"] < 0.2
