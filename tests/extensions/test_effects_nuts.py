@@ -33,7 +33,7 @@ def assert_recovers(model, **truths):
 def test_effects_are_recovered_under_shrinkage_from_a_table_with_gaps():
     table = with_gaps(with_effects(drawn(ct.Independent(), 300), T, B), 0.1)
     options = {"effects": "both", "covariance_prior": "shrunk"}
-    model = fit(table, "independent", "nuts", **options)
+    model = fit(table, "independent", "nuts", draws=2500, **options)
     assert_recovers(model, mu=MU, Sigma=SIGMA, subject_covariance=T)
     draws = model.idata_["posterior"]["class_covariance"]
     mean, sd = draws.mean(("chain", "draw")), draws.std(("chain", "draw"))
