@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .arrays import Array
-from .errors import InputError, listing, row_listing, warn
+from .errors import InputError, listing, quoted, row_listing, warn
 
 type Names = str | Sequence[str] | None
 type Cells = pd.Series[Any] | pd.Index[Any]
@@ -53,6 +53,11 @@ def fold(name: object) -> str:
     return str(name).strip().casefold()
 
 
+def fits_pattern(name: object, pattern: object) -> bool:
+    """With * and ? as wildcards. Square brackets are text, as in `Volume [mm3]`."""
+    return fnmatchcase(fold(name), fold(pattern).replace("[", "[[]"))
+
+
 def select(available: Sequence[str], patterns: Names, purpose: str) -> tuple[str, ...]:
     """The columns that names or globs such as `glcm_*` pick, in the order asked for."""
     chosen: list[str] = []
@@ -60,11 +65,12 @@ def select(available: Sequence[str], patterns: Names, purpose: str) -> tuple[str
         matches = (
             [name for name in available if name == pattern]
             or [name for name in available if fold(name) == fold(pattern)]
-            or [name for name in available if fnmatchcase(fold(name), fold(pattern))]
+            or [name for name in available if fits_pattern(name, pattern)]
         )
         if not matches:
             raise InputError(
                 f"{pattern!r}, given as {purpose}, matches none of {listing(available, 15)}."
+                + " Only * and ? are wildcards; square brackets are text." * ("[" in pattern)
             )
         chosen += matches
     return tuple(dict.fromkeys(chosen))
@@ -101,7 +107,7 @@ def numbers(
             bad[bad] = ~missing(column[bad])
         if bad.any():
             first = column.iloc[[int(bad.argmax())]]
-            holds = "is blank" if is_blank(first)[0] else f"holds {str(first.iloc[0])!r}"
+            holds = "is blank" if is_blank(first)[0] else f"holds {quoted(first.iloc[0])}"
             raise InputError(
                 f"{cell(table, names[j], bad)} {holds}, where a finite number is needed. "
                 f"Correct it, {'leave it blank, ' * bool(missing)}remove the row, or leave the "
@@ -233,6 +239,8 @@ def require_filled(table: pd.DataFrame, cells: Series, blank: Array, what: str) 
     typed = cells[blank].dropna().astype(str).str.strip()
     marker = next((f", only {text!r}" for text in typed if text), "")
     remedy = f"Fill in or remove {row_listing(table.index[blank])}."
+    if blank.all() and len(blank) > 1:
+        remedy = f"No row has one. Fill it in, or name the column that holds the {what}s."
     if marker and what == "label":
         remedy += " If it is a class, list the classes (classes=, --classes)."
     if what == "label" and not blank.all() and is_blank(cells[blank]).all():
@@ -244,6 +252,9 @@ def class_number(classes: Index, name: object) -> int:
     """The position of a class, given by its label or by that label as text."""
     whole = isinstance(name, float) and name.is_integer()  # as blanks make of a column of 0 and 1
     spellings = {str(name).strip(), f"{name:.0f}" if whole else ""}
+    if fold(name) in ("true", "false"):  # TRUE in a sheet is True in Parquet
+        alike = [str(label) for label in classes if fold(label) == fold(name)]
+        spellings.update(alike if len(alike) == 1 else ())
     for number, label in enumerate(classes):
         if label == name or str(label) in spellings:
             return number

@@ -12,6 +12,10 @@ class InputError(ValueError):
     """A table, option or file that cannot be used. The message names the cause and the remedy."""
 
 
+class WriteError(InputError):
+    """A result that is sound, but could not be written where it was asked for."""
+
+
 class CotargetWarning(UserWarning):
     """A result that stands, with something about it that its user should know."""
 
@@ -49,9 +53,15 @@ def is_in_fold() -> bool:
     return (held := _held.get()) is not None and held.in_fold
 
 
+def quoted(item: object, most: int = 120) -> str:
+    """A name or a cell in a message. A cell may hold a whole report."""
+    text = str(item)
+    return repr(text if len(text) <= most else f"{text[:most]}...")
+
+
 def listing(items: Iterable[object], most: int = 6) -> str:
     """Name a few items in a message: `'a', 'b' and 4 more`."""
-    names = [repr(str(item)) for item in items]
+    names = [quoted(item) for item in items]
     if len(names) > most:
         return f"{', '.join(names[:most])} and {len(names) - most} more"
     return ", ".join(names)
@@ -66,7 +76,7 @@ def row_listing(rows: Iterable[object], most: int = 8) -> str:
 
 def progress[Item](items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
     """A bar on a terminal, and silence in a pipe."""
-    if not sys.stderr.isatty():
+    if sys.stderr is None or not sys.stderr.isatty():
         return items
     from tqdm import tqdm
 

@@ -1,5 +1,6 @@
 """A fitted model as one netCDF file: arrays and JSON, no pickle."""
 
+import hashlib
 import io
 import json
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from ..data.arrays import Array
 from ..data.covariates import Covariate
 from ..data.encoding import Components, Encoding
 from ..data.errors import InputError, listing, warn
-from ..data.files.writing import replacing
+from ..data.files.destinations import write_file
 from ..data.shift import Moments
 from ..extensions.effects.model import OF_VARIABLE
 from ..extensions.effects.predictive import Mixed
@@ -45,6 +46,9 @@ if TYPE_CHECKING:
     import xarray as xr
 
 FORMAT = 3
+
+# From format 3, a file ends in this and the SHA-256 of all before it. HDF5 ignores both.
+CHECKSUM_MARK = b"\ncotarget sha256 "
 
 # Past this many cells of Sigma, draws that the closed form can make again are not saved.
 MOST_SIGMA_CELLS = 2_000_000
@@ -109,8 +113,7 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, xr.Datas
         for name, group in groups.items()
         if len(group)
     }
-    with replacing(path) as draft:
-        xr.DataTree.from_dict(groups).to_netcdf(draft, engine="h5netcdf", encoding=encoding)
+    write_file(path, with_checksum(as_netcdf(xr.DataTree.from_dict(groups), encoding)))
     if log_likelihood:
         warn(
             f"{path} holds each subject's log likelihood, from which its rows can be worked out. "
@@ -129,6 +132,17 @@ def save(path: Path, trained: Trained, own: Settings, record: dict[str, xr.Datas
         )
 
 
+def as_netcdf(data: xr.DataTree | xr.Dataset, encoding: dict[str, Any] | None = None) -> bytes:
+    """In memory: HDF5 needs locks that NFS may lack, and can crash after a write that failed."""
+    file: Any = io.BytesIO()  # the memoryview that xarray would return fails in garbage collection
+    data.to_netcdf(file, engine="h5netcdf", encoding=encoding)
+    return bytes(file.getvalue())
+
+
+def with_checksum(content: bytes) -> bytes:
+    return content + CHECKSUM_MARK + hashlib.sha256(content).hexdigest().encode()
+
+
 @contextmanager
 def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, SavedRecord]]:
     """A saved model's parts. Within this context too, what does not fit is blamed on the file."""
@@ -138,6 +152,13 @@ def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, SavedRecord]]:
         content = Path(path).expanduser().read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read the model {path}: {error.strerror}.") from None
+    altered = InputError(
+        f"{path} has been altered or damaged since it was saved. "
+        "Copy it again, or write it anew from a fit."
+    )
+    body, has_checksum, _ = content.rpartition(CHECKSUM_MARK)
+    if has_checksum and with_checksum(body) != content:  # before HDF5 meets the damage
+        raise altered
     try:
         with h5py.File(io.BytesIO(content)) as file:
             found = int(np.ravel(file.attrs["cotarget_format"])[0])
@@ -146,6 +167,8 @@ def opened(path: str | Path) -> Iterator[tuple[Settings, Trained, SavedRecord]]:
                     f"{path} has format {found}, from a newer cotarget; this one reads up to "
                     f"format {FORMAT}. Upgrade cotarget."
                 )
+            if found != 2 and not has_checksum:
+                raise altered
             settings = json.loads(file.attrs["settings"], object_hook=from_data)
             settings = _from_format_2(settings) if found == 2 else settings
             trained = _trained(settings, file, found)

@@ -3,6 +3,8 @@
 import csv
 import os
 import runpy
+import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,16 +13,29 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from cotarget.data.errors import InputError, held_warnings, warn
+from cotarget.data.errors import InputError, WriteError, warn
+from cotarget.data.files.destinations import (
+    all_or_none,
+    check_destination,
+    write_standard_output,
+)
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.data.files.reading import TableFile
+    from cotarget.estimators.classifiers import Estimator, JointClassifier
     from cotarget.estimators.conditional import ConditionalEstimator
 
 Command = Callable[..., Any]
-FILE = click.Path(path_type=Path)
+
+
+class HomePath(click.Path):
+    """A shell on Windows leaves `~` as it is."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(os.path.expanduser(value), param, ctx)  # noqa: PTH111 (never raises)
+
+
+FILE = HomePath(path_type=Path)
 
 
 def together(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -72,11 +87,14 @@ def _run_plugin(_: click.Context, __: click.Parameter, path: Path | None) -> dic
 reading = together(
     click.option("--decimal", type=click.Choice([".", ","]), help="The mark, if it is ambiguous."),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    click.option(
+        "--encoding", metavar="NAME", help="Of a text file that is not Unicode: gbk, cp1251, ..."
+    ),
 )
 
 plugin = click.option(
     "--plugin",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=HomePath(exists=True, dir_okay=False, path_type=Path),
     callback=_run_plugin,
     help="A Python file to run first, which defines your own kernels or functions.",
 )
@@ -160,33 +178,18 @@ earlier_only = click.option(
 )
 
 
-def read_labelled(path: Path, given: dict[str, Any], *also: str) -> pd.DataFrame:
-    from cotarget.data.files.reading import read_rows
+def read_file(
+    path: Path, given: dict[str, Any], text: Sequence[str], required: Sequence[str]
+) -> TableFile:
+    from cotarget.data.files.reading import TableFile
 
-    required = [given["subject"], given["label"], *also]
-    return read_rows(
-        path, text=required, required=required, decimal=given["decimal"], sheet=given["sheet"]
-    )
+    how = {name: given[name] for name in ("decimal", "sheet", "encoding")}
+    return TableFile(path, text=text, required=required, **how)
 
 
-def as_typed(
-    path: Path, rows: pd.DataFrame, given: dict[str, Any], measured: Sequence[str] = ()
-) -> pd.DataFrame:
-    """The rows to write back, so that the lesions 1.1 and 1.10 stay apart.
-
-    A column that is not `measured` holds numbers only if they are spelled as they were typed.
-    """
-    from cotarget.data.columns import find
-    from cotarget.data.files.reading import read_rows
-
-    others = rows.columns.difference([find(rows, name) for name in measured], sort=False)
-    named = [name for name in rows.columns if not name.startswith("Unnamed: ")]
-    with held_warnings():  # they were shown on the first reading
-        typed = read_rows(path, text=list(rows.columns), required=named, sheet=given["sheet"])
-    same = {
-        name: rows[name].astype("string").equals(typed[name].astype("string")) for name in others
-    }
-    return rows.assign(**{name: typed[name] for name in others if not same[name]})
+def read_labelled(path: Path, given: dict[str, Any]) -> TableFile:
+    required = [given["subject"], given["label"], *filter(None, [given.get("group")])]
+    return read_file(path, given, required, required)
 
 
 def classifier(
@@ -246,30 +249,49 @@ def typed_for_one_model() -> list[str]:
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path | None]) -> None:
     """Refuse, before any work, tables that could not be written or would replace one another."""
-    from cotarget.data.files.writing import check_destination
+    from cotarget.data.files.writing import check_table_name
 
     paths = [path for path in outputs if path is not None]
     for path in paths:
-        check_destination(path, inputs=[given for given in inputs if given], table=True)
+        check_destination(path, [given for given in inputs if given])
+        check_table_name(path)
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Two of the outputs are the same file. Give each its own name.")
 
 
-def check_folder(path: Path | None) -> None:
-    """Refuse, before any work, a folder that could not be made or written in."""
-    if path is None:
-        return
-    nearest = path if path.exists() else path.resolve().parent
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(f"{path} is no folder that can be made or written in. Choose another.")
-
-
 def check_model_name(path: Path, inputs: Sequence[Path]) -> None:
-    from cotarget.data.files.writing import check_destination
-
-    check_destination(path, inputs=inputs, table=False)
+    check_destination(path, inputs)
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".parquet"):
         raise InputError(f"{path} is the name of a table, and --out is the model. End it in .nc.")
+
+
+def save_model(model: Estimator, path: Path, *, log_likelihood: bool = False) -> None:
+    """If the write fails, the fit goes to the temporary folder, which is often on another disk."""
+    try:
+        model.save(path, log_likelihood)
+    except WriteError as error:
+        folder = None
+        try:
+            folder = Path(tempfile.mkdtemp(prefix="cotarget-"))  # which only its owner can read
+            model.save(folder / path.name, log_likelihood)
+        except OSError, WriteError:
+            if folder is not None:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise error from None
+        raise WriteError(f"{error} The model was kept as {folder / path.name}; move it.") from None
+    click.echo(f"Saved the model to {path}.", err=True)
+
+
+@contextmanager
+def writing_then_printing(text: str, folder: Path | None = None) -> Iterator[None]:
+    """Write a command's files, and print its `text`. If either fails, the other is still done."""
+    try:
+        with all_or_none(folder):
+            yield
+    except InputError:
+        write_standard_output(text)
+        raise
+    write_standard_output(text)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cotarget.data.errors import InputError, warn
+from cotarget.data.files.destinations import check_folder
 
 from . import options
 
@@ -15,8 +16,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from cotarget.data.columns import Series
+    from cotarget.data.files.reading import TableFile
     from cotarget.evaluation.assessment import Assessment
     from cotarget.models.kernels import Kernel
+    from cotarget.reporting.pages import Page
 
 METHODS = click.Choice(["auto", *options.METHODS.choices], case_sensitive=False)
 AUTO_HELP = "auto is quadrature where it applies; else NUTS or, to cross-validate, the estimate."
@@ -137,7 +140,8 @@ refitting = options.together(
 
 def check_outputs(given: dict[str, Any], inputs: Sequence[Path]) -> None:
     options.check_outputs([given[name] for name in OUTPUTS], [*inputs, *given["versus"]])
-    options.check_folder(folder := given["tables"])
+    if folder := given["tables"]:
+        check_folder(folder)
     for path in inputs if folder else ():
         if path.resolve().parent == folder.resolve() and path.suffix.lower() == ".csv":
             raise InputError(
@@ -208,14 +212,15 @@ def read_groups(rows: pd.DataFrame, given: dict[str, Any], subject: str) -> Seri
 
 def tell_results(
     result: Assessment,
-    table: Path,
-    rows: pd.DataFrame,
+    file: TableFile,
     given: dict[str, Any],
     shifts: pd.DataFrame | None = None,
+    page: Page | None = None,
 ) -> None:
     """Write the files that were asked for, and print the rest."""
     from cotarget import answers, findings
-    from cotarget.data.files.writing import write_table
+    from cotarget.data.files.carrying import carried
+    from cotarget.data.files.writing import has_types, write_table
     from cotarget.text import describe_assessment
 
     name, more, tables = next(iter(result.models)), [], {}
@@ -229,7 +234,9 @@ def tell_results(
         more.append(findings.shift(shifts))
         tables["shift"] = shifts.reset_index()
     makers: dict[str, Callable[[], pd.DataFrame]] = {
-        "out": lambda: answers.held_out_rows(result, options.as_typed(table, rows, given)),
+        "out": lambda: answers.held_out_rows(
+            result, carried(file, with_types=has_types(given["out"]))
+        ),
         "scores": lambda: answers.all_scores(result),
         "calibration": lambda: answers.by_level(result, "calibration"),
     }
@@ -237,9 +244,10 @@ def tell_results(
     if folder := given["tables"]:
         tables = answers.all_tables(result) | tables
         files = {folder / f"{stem}.csv": each for stem, each in tables.items()} | files
-        folder.mkdir(exist_ok=True)
-    for path, each in files.items():
-        write_table(each, path)
-    if files:
-        click.echo(f"Wrote {', '.join(map(str, files))}.", err=True)
-    click.echo(describe_assessment(result, more))
+    with options.writing_then_printing(describe_assessment(result, more), folder):
+        for path, each in files.items():
+            write_table(each, path)
+        if page is not None:
+            page.save(given["report"])
+    if written := [*files, *filter(None, [given.get("report")])]:
+        click.echo(f"Wrote {', '.join(map(str, written))}.", err=True)

@@ -1,17 +1,23 @@
 """The cells of a file as every format hands them over, before any is taken for a number."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ..errors import InputError
+
 type Cells = pa.ChunkedArray
 
 MISSING_MARKERS = ("na", "n/a", "n.a.", "nan", "#n/a", "#na", "<na>", "null", "none", ".")
+LONGEST_NUMBER = 15  # the digits that a spreadsheet keeps
+MOST_BYTES = 2_000_000_000
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,7 @@ class Column:
     name: str
     text: Cells
     stored: Cells | None = None
+    native: pd.Series[Any] | None = None  # all cells with their types, if the format has types
 
     @classmethod
     def of_numbers(cls, name: str, numbers: Cells) -> Column:
@@ -38,7 +45,8 @@ class Column:
 
     def only(self, rows: NDArray[np.bool_]) -> Column:
         stored = None if self.stored is None else self.stored.filter(rows)
-        return Column(self.name, self.text.filter(rows), stored)
+        native = None if self.native is None else self.native[rows].reset_index(drop=True)
+        return Column(self.name, self.text.filter(rows), stored, native)
 
     def as_text(self) -> Cells:
         if self.stored is None:
@@ -53,6 +61,15 @@ class Grid:
     columns: Sequence[Column]
     rows: NDArray[np.int64]
     separator: str | None = None
+    as_typed: Callable[[], Sequence[Column]] | None = None  # if `columns` has 1.10 as 1.1
+
+
+def check_size(n_bytes: int) -> None:
+    if n_bytes > MOST_BYTES:
+        raise InputError(
+            f"the table is larger than the limit of {MOST_BYTES / 1e9:g} GB, uncompressed. "
+            "Leave out the columns that are not needed, or split it by subject."
+        )
 
 
 def tidy(text: str) -> str:

@@ -6,56 +6,77 @@ Arrow's parser takes a file whose lines are all as wide as the header, and Pytho
 import csv
 import io
 import re
+from _csv import Reader
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice, zip_longest
-from pathlib import Path
 
 import charset_normalizer
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from ..errors import InputError
-from .cells import Column, Grid, name_key, text_cells, tidy, tidy_cells
+from ..errors import InputError, quoted, warn
+from .cells import MOST_BYTES, Column, Grid, name_key, text_cells, tidy, tidy_cells
 from .formulas import unprotect, unprotect_cells
 from .headers import ROWS_SEARCHED, Header, Rows, Wanted, find_header
 
 # The comma comes last and so loses ties: it also occurs in titles, names and numbers.
 _SEPARATORS = "\t;|,"
 
-_FRACTION = re.compile(r"-?\d+\.\d*[1-9]\d*(?:[eE][+-]?\d+)?")
+_FRACTION = re.compile(r"-?\d+\.0*[1-9]\d*(?:[eE][+-]?\d+)?")
 
 
-def read_delimited(path: Path, wanted: Wanted, text: Sequence[str], decimal: str | None) -> Grid:
-    content = _as_utf8(path.read_bytes())
+def read_delimited(
+    content: bytes, wanted: Wanted, text: Sequence[str], decimal: str | None
+) -> Grid:
+    csv.field_size_limit(MOST_BYTES)  # it has no setting for one reader, and allows 131,072
     # R's write.table separates its quoted names by spaces.
     separators = _SEPARATORS + (" " if b'" "' in content[:1000] else "")
-    views = {separator: _first_rows(content, separator) for separator in separators}
+    views = {each: list(islice(_rows(content, each), ROWS_SEARCHED)) for each in separators}
     header = find_header(views, wanted)
     start = _body_start(content, header)
     fractions = set() if decimal == "," else _fraction_columns(views[header.view], header, text)
-    columns = _split_regular(content, start, header, fractions)
-    columns = columns or _split_irregular(content[start:], header)
-    return Grid(
-        [Column(unprotect(each.name), unprotect_cells(each.text), each.stored) for each in columns],
-        header.row + 1 + np.arange(len(columns[0].text)),
-        separator=header.view,
-    )
+
+    def split(fractions: set[int]) -> list[Column]:
+        columns = _split_regular(content, start, header, fractions)
+        return [
+            Column(unprotect(each.name), unprotect_cells(each.text), each.stored)
+            for each in columns or _split_irregular(content[start:], header)
+        ]
+
+    columns = split(fractions)
+    rows = header.row + 1 + np.arange(len(columns[0].text))
+    return Grid(columns, rows, header.view, (lambda: split(set())) if fractions else None)
 
 
-def _as_utf8(raw: bytes) -> bytes:
-    # A table is not prose: judged on how its text looks, valid UTF-8 can lose to cp1252.
-    # With a sample of one character, only whether the bytes are valid counts.
-    decoded = charset_normalizer.from_bytes(
-        raw,
-        cp_isolation=["utf_8", "utf_16", "cp1252"],
-        steps=1,
-        chunk_size=1,
-        preemptive_behaviour=False,
-    ).best()
-    if decoded is None or "\0" in (text := str(decoded)):
-        raise InputError("this is not a table in text form. Save it as CSV UTF-8 or as .xlsx.")
+def as_utf8(raw: bytes, encoding: str | None, file_name: str) -> bytes:
+    remedy = "with encoding= (--encoding), such as gbk, cp1251 or cp1250, or save it as CSV UTF-8."
+    if encoding is not None:
+        try:
+            text = raw.decode(encoding).removeprefix("\ufeff")
+        except (LookupError, ValueError) as error:
+            raise InputError(f"this is not {encoding} ({error}). Name another {remedy}") from None
+    else:
+        # A table is not prose: judged on how its text looks, valid UTF-8 can lose to cp1252.
+        # With a sample of one character, only whether the bytes are valid counts.
+        found = charset_normalizer.from_bytes(
+            raw,
+            cp_isolation=["utf_8", "utf_16", "cp1252"],
+            steps=1,
+            chunk_size=1,
+            preemptive_behaviour=False,
+        ).best()
+        text = "\0" if found is None else str(found)
+        if found and found.encoding == "cp1252" and "\0" not in text:
+            word = re.search(r"[^\0-\x7f][^\t\r\n,;|\"]{0,20}", text)
+            warn(
+                f"{file_name} is not Unicode, and was read as Windows-1252, which gives "
+                f"{quoted(word and word[0])}. If that is garbled, name the right one {remedy}"
+            )
+    if "\0" in text:
+        raise InputError(
+            f"this is not a table in text form, or its encoding must be named {remedy}"
+        )
     return text.encode()
 
 
@@ -63,16 +84,12 @@ def _lines(content: bytes) -> Iterator[str]:
     return io.TextIOWrapper(io.BytesIO(content), encoding="utf-8", newline="")
 
 
-def _first_rows(content: bytes, separator: str) -> list[list[str]]:
-    reader = csv.reader(_lines(content), delimiter=separator, skipinitialspace=True)
-    rows: list[list[str]] = []
-    with suppress(csv.Error):  # under the wrong separator a cell can outgrow the parser's limit
-        rows.extend(islice(reader, ROWS_SEARCHED))
-    return rows
+def _rows(content: bytes, separator: str, *, strict: bool = False) -> Reader:
+    return csv.reader(_lines(content), delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _body_start(content: bytes, header: Header) -> int:
-    reader = csv.reader(_lines(content), delimiter=header.view, skipinitialspace=True)
+    reader = _rows(content, header.view)
     list(islice(reader, header.row))
     return sum(len(line.encode()) for line in islice(_lines(content), reader.line_num))
 
@@ -80,9 +97,7 @@ def _body_start(content: bytes, header: Header) -> int:
 def _split_irregular(body: bytes, header: Header) -> list[Column]:
     rows: list[list[str]] = []
     try:
-        rows.extend(
-            csv.reader(_lines(body), delimiter=header.view, skipinitialspace=True, strict=True)
-        )
+        rows.extend(_rows(body, header.view, strict=True))
     except csv.Error:
         raise InputError(
             f'row {header.row + 1 + len(rows)} has a quotation mark (") that does not close at '

@@ -1,7 +1,9 @@
 """Keep a spreadsheet from running text in a CSV file, by an apostrophe that reading removes."""
 
 import re
+from typing import Any
 
+import pandas as pd
 import pyarrow.compute as pc
 
 from .cells import Cells, text_cells
@@ -17,6 +19,11 @@ def _is_formula(text: str) -> bool:
 
 def protect(text: str) -> str:
     return f"'{text}" if _is_formula(text) else text
+
+
+def protect_cells(cells: pd.Series[Any]) -> pd.Series[Any]:
+    suspect = cells.str.contains("[=@+-]") & ~cells.str.fullmatch(_HARMLESS.pattern)
+    return cells.mask(suspect, cells.where(suspect).map(protect, na_action="ignore"))
 
 
 def unprotect(text: str) -> str:

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ..errors import InputError
-from .cells import MISSING_MARKERS, Cells, Column, matches
+from .cells import LONGEST_NUMBER, MISSING_MARKERS, Cells, Column, matches
 
-_EXACT_BELOW = 2**53
+_EXACT_BELOW = 10**LONGEST_NUMBER
 
 OTHER_MARK = {".": ",", ",": "."}
 GROUPING_SPACES = "' \u00a0\u2009\u202f\u2019"
@@ -29,7 +29,7 @@ def as_text(column: Column) -> pd.Series[Any]:
 
 def as_values(column: Column, mark: str) -> pd.Series[Any] | NDArray[Any]:
     """Numbers; or text; or, where a column has both, floats and strings side by side."""
-    numbers, words = _parse(column.text, mark)
+    numbers, words = parse_numbers(column.text, mark)
     if column.stored is not None:
         numbers = pc.coalesce(numbers, column.stored.cast(pa.float64(), safe=False))
     values = np.asarray(numbers)
@@ -49,7 +49,7 @@ def as_values(column: Column, mark: str) -> pd.Series[Any] | NDArray[Any]:
     return mixed
 
 
-def _parse(cells: Cells, mark: str) -> tuple[Cells, NDArray[np.bool_]]:
+def parse_numbers(cells: Cells, mark: str) -> tuple[Cells, NDArray[np.bool_]]:
     """The cells that are numbers, and a mask of those that are neither numbers nor missing."""
     if mark == "." and (numbers := _plain_numbers(cells)) is not None:
         return numbers, np.zeros(len(cells), dtype=bool)
@@ -71,7 +71,7 @@ def _plain_numbers(cells: Cells) -> Cells | None:
 
 
 def _has_codes(column: Column, digits: Cells, values: NDArray[np.float64]) -> bool:
-    """Whether whole numbers would lose a leading zero or a last digit as floats."""
+    """Whether whole numbers would lose a leading zero or a last digit in a spreadsheet."""
     if column.stored is not None and pa.types.is_integer(column.stored.type):
         return bool(np.any(np.abs(values) >= _EXACT_BELOW))
     length = pc.binary_length(digits)

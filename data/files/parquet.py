@@ -1,25 +1,28 @@
 """Take the cells from a Parquet file."""
 
-from pathlib import Path
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
+from pandas.arrays import ArrowExtensionArray
 
 from ..errors import InputError
-from .cells import Cells, Column, Grid, spell, text_cells, tidy
+from .cells import Cells, Column, Grid, check_size, spell, text_cells, tidy
 from .headers import Wanted
 
 
-def read_parquet(path: Path, wanted: Wanted) -> Grid:
+def read_parquet(content: bytes, wanted: Wanted) -> Grid:
     try:
-        with path.open("rb") as file:
-            table = pyarrow.parquet.ParquetFile(file).read()
-    except pa.ArrowException:
+        file = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
+        check_size(8 * file.metadata.num_rows * file.metadata.num_columns)
+        table = file.read()
+    except pa.ArrowException, OSError:
         raise InputError("this is not a complete Parquet file. Export it again.") from None
     columns = [
-        _column(tidy(name), values)
+        replace(_column(tidy(name), values), native=pd.Series(ArrowExtensionArray(values)))
         for name, values in zip(table.column_names, table.columns, strict=True)
         if not name.startswith("__index_level_")  # the unnamed index of a pandas table
     ]

@@ -1,5 +1,9 @@
 """Read a table as people save it: CSV, TSV, a workbook or Parquet."""
 
+import gzip
+import hashlib
+import io
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,8 +15,8 @@ import pandas as pd
 import pyarrow.compute as pc
 
 from ..errors import InputError, listing
-from .cells import Column, Grid, name_key, tidy
-from .delimited import read_delimited
+from .cells import Column, Grid, check_size, name_key, tidy
+from .delimited import as_utf8, read_delimited
 from .headers import Wanted
 from .numerals import as_text, as_values, decide_mark
 
@@ -26,13 +30,14 @@ def read_table(
     label: str = "label",
     decimal: str | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV, TSV, xlsx or Parquet file, skipping titles and empty rows.
 
     Parameters
     ----------
     path
-        The file. Its suffix tells a workbook or Parquet from text.
+        The file or pipe. Its suffix tells a workbook or Parquet from text, and may end in `.gz`.
     subject, label
         Columns to keep as typed, so that `007` is not `7` and `NA` can be a class. They also
         locate the header. Letter case is ignored, and the file need not have them.
@@ -40,91 +45,102 @@ def read_table(
         `"."` or `","`. Needed only if the cells leave it open, as `1,234` does.
     sheet
         The sheet of a workbook. By default, the first that has the columns.
+    encoding
+        Of a text file that is not Unicode, such as `"gbk"` or `"cp1251"`. Without it such a file
+        is read as Windows-1252, with a warning.
     """
-    names = (subject, label)
-    table = _read(Path(path), names, Wanted(names, required=False), decimal, sheet)
-    return table.reset_index(drop=True)
+    file = TableFile(path, text=(subject, label), decimal=decimal, sheet=sheet, encoding=encoding)
+    return file.rows.reset_index(drop=True)
 
 
-def read_rows(
-    path: str | PathLike[str],
-    *,
-    text: Sequence[str] = (),
-    required: Sequence[str] = (),
-    decimal: str | None = None,
-    sheet: str | None = None,
-) -> pd.DataFrame:
-    """Read a table, indexed by the row numbers that its user sees in the file.
+class TableFile:
+    """A file that is read once, as a pipe must be. Its `rows` are numbered as its user sees them.
 
     The header is the first row that names all `required` columns. Columns in `text` are kept as
     typed. Any other that has both numbers and words holds floats and strings side by side.
     """
-    wanted = Wanted(required or text, required=bool(required))
-    return _read(Path(path), text, wanted, decimal, sheet)
 
+    def __init__(
+        self,
+        path: str | PathLike[str],
+        *,
+        text: Sequence[str] = (),
+        required: Sequence[str] = (),
+        decimal: str | None = None,
+        sheet: str | None = None,
+        encoding: str | None = None,
+    ) -> None:
+        if decimal not in (None, ".", ","):
+            raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+        wanted, path = Wanted(required or text, required=bool(required)), Path(path)
+        try:
+            if path.is_dir():
+                raise InputError("this is a folder. Name the table file in it.")
+            check_size(path.expanduser().stat().st_size)
+            content = self._content = _read_all(path.expanduser().open("rb"))
+            if (suffix := path.suffix.lower()) == ".gz":
+                content = _read_all(gzip.GzipFile(fileobj=io.BytesIO(content)))
+                suffix = Path(path.stem).suffix.lower()
+            if suffix in _WORKBOOK_SUFFIXES:
+                from .workbooks import read_workbook
 
-def _read(
-    path: Path, text: Sequence[str], wanted: Wanted, decimal: str | None, sheet: str | None
-) -> pd.DataFrame:
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    try:
-        grid = _read_grid(path.expanduser(), text, wanted, decimal, sheet)
-        return _frame(grid, text, decimal)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    except OSError as error:
-        reason = error.strerror or error
-        raise InputError(f"{path}: cannot be read ({reason}). Check the path.") from None
+                grid = read_workbook(content, wanted, sheet, str(path))
+            elif suffix == ".parquet":
+                from .parquet import read_parquet
 
+                grid = read_parquet(content, wanted)
+            else:
+                grid = read_delimited(as_utf8(content, encoding, str(path)), wanted, text, decimal)
+            self._take(grid, text, decimal)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        except gzip.BadGzipFile, EOFError, zlib.error:
+            raise InputError(f"{path}: this is not a complete gzip file. Copy it again.") from None
+        except OSError as error:
+            reason = error.strerror or error
+            raise InputError(f"{path}: cannot be read ({reason}). Check the path.") from None
 
-def _read_grid(
-    path: Path, text: Sequence[str], wanted: Wanted, decimal: str | None, sheet: str | None
-) -> Grid:
-    if path.is_dir():
-        raise InputError("this is a folder. Name the table file in it.")
-    if path.suffix.lower() in _WORKBOOK_SUFFIXES:
-        from .workbooks import read_workbook
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self._content).hexdigest()
 
-        return read_workbook(path, wanted, sheet)
-    if path.suffix.lower() == ".parquet":
-        from .parquet import read_parquet
+    def columns_as_typed(self) -> list[Column]:
+        every = self._grid.as_typed() if self._grid.as_typed else self._grid.columns
+        return [column.only(self._filled) for column in _named_columns(every)]
 
-        return read_parquet(path, wanted)
-    return read_delimited(path, wanted, text, decimal)
-
-
-def _frame(grid: Grid, text: Sequence[str], decimal: str | None) -> pd.DataFrame:
-    filled = np.any([column.filled() for column in grid.columns], axis=0)
-    if not filled.any():
-        raise InputError("there are no rows under the header. Save the table with its values.")
-    _refuse_repeated_header(grid)
-    columns = _named_columns(grid)
-    kept_as_typed = _resolve(text, [column.name for column in columns])
-    measured = [column for column in columns if column.name not in kept_as_typed]
-    mark = decimal or decide_mark(measured, grid.rows, grid.separator)
-    if not filled.all():
-        columns = [column.only(filled) for column in columns]
-    table = pd.DataFrame(
-        {
-            column.name: as_text(column)
-            if column.name in kept_as_typed
-            else as_values(column, mark)
-            for column in columns
+    def _take(self, grid: Grid, text: Sequence[str], decimal: str | None) -> None:
+        filled = np.any([column.filled() for column in grid.columns], axis=0)
+        if not filled.any():
+            raise InputError("there are no rows under the header. Save the table with its values.")
+        _refuse_repeated_header(grid)
+        self._grid, self._filled, columns = grid, filled, _named_columns(grid.columns)
+        self.text_columns = kept = _resolve(text, [column.name for column in columns])
+        measured = [column for column in columns if column.name not in kept]
+        self.mark = decimal or decide_mark(measured, grid.rows, grid.separator)
+        if not filled.all():
+            columns = [column.only(filled) for column in columns]
+        values = {
+            c.name: as_text(c) if c.name in kept else as_values(c, self.mark) for c in columns
         }
-    )
-    table.index = pd.Index(grid.rows[filled], name="row")
-    return table
+        self.rows = pd.DataFrame(values).set_axis(pd.Index(grid.rows[filled], name="row"))
 
 
-def _named_columns(grid: Grid) -> list[Column]:
-    counts = Counter(column.name for column in grid.columns if column.name)
+def _read_all(file: io.BufferedIOBase) -> bytes:
+    """In pieces, as neither a pipe nor a gzip file tells its size."""
+    with file, io.BytesIO() as content:
+        while content.write(file.read(2**24)):
+            check_size(content.tell())
+        return content.getvalue()
+
+
+def _named_columns(every: Sequence[Column]) -> list[Column]:
+    counts = Counter(column.name for column in every if column.name)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(
             f"the header names {listing(repeated)} more than once. Give each column its own name."
         )
     columns = []
-    for position, column in enumerate(grid.columns):
+    for position, column in enumerate(every):
         if column.name:
             columns.append(column)
         elif column.filled().any():

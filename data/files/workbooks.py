@@ -1,9 +1,12 @@
 """Take the cells from one sheet of a workbook."""
 
+import io
 from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from python_calamine import (
     CalamineError,
@@ -14,14 +17,15 @@ from python_calamine import (
 )
 
 from ..errors import InputError, listing, warn
-from .cells import Column, Grid, name_key, spell, text_cells
+from .cells import LONGEST_NUMBER, Column, Grid, check_size, name_key, spell, text_cells
 from .headers import ROWS_SEARCHED, Wanted, find_header, headers_naming
 
 
-def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
+def read_workbook(content: bytes, wanted: Wanted, sheet: str | None, file_name: str) -> Grid:
+    with suppress(BadZipFile):  # .xls is no archive
+        check_size(sum(part.file_size for part in ZipFile(io.BytesIO(content)).infolist()))
     try:
-        with path.open("rb") as file:
-            book = CalamineWorkbook.from_filelike(file)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets = {
             name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
                 skip_empty_area=False, preserve_errors=True
@@ -40,7 +44,7 @@ def read_workbook(path: Path, wanted: Wanted, sheet: str | None) -> Grid:
     alike = Wanted(wanted.names if wanted.required else list(filter(None, header.names)), True)
     if others := [each.view for each in headers_naming(views, alike) if each.view != header.view]:
         warn(
-            f"{path}: read sheet {header.view!r} only, though the same columns are in "
+            f"{file_name}: read sheet {header.view!r} only, though the same columns are in "
             f"{listing(others)}. Choose one with sheet= (--sheet)."
         )
     body = sheets[header.view][header.row :]
@@ -69,4 +73,11 @@ def _shown(value: object) -> str:
 def _column(name: str, values: Sequence[object]) -> Column:
     stored = [value if type(value) in (int, float) else None for value in values]
     text = [None if type(value) in (int, float) else _shown(value) for value in values]
-    return Column(name, text_cells(text), pa.chunked_array([stored], pa.float64()))
+    native = pd.Series(list(map(_native, values)), dtype=object)
+    return Column(name, text_cells(text), pa.chunked_array([stored], pa.float64()), native)
+
+
+def _native(value: object) -> object:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 10**LONGEST_NUMBER:
+        return int(value)
+    return value.value if isinstance(value, CellError) else None if value == "" else value

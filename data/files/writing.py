@@ -1,120 +1,135 @@
-"""Write results so that a file is either complete or untouched."""
+"""Write a table as CSV, TSV, a workbook or Parquet, with the types that the format has."""
 
-import os
-import shutil
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import datetime as dt
+import io
+import math
+from collections.abc import Callable
+from decimal import Decimal
+from functools import partial
 from pathlib import Path
-from uuid import uuid4
+from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
+from ..columns import NOT_AVAILABLE, Series
 from ..errors import InputError
-from .cells import spell
-from .formulas import protect
+from .cells import LONGEST_NUMBER, spell
+from .destinations import exiting_cleanly, write_file, write_standard_output, writing_to
+from .formulas import protect, protect_cells
 
-_SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
-
-
-def check_destination(path: Path, *, inputs: Sequence[Path], table: bool) -> None:
-    """Refuse, before any long work, a path that its result could not or must not be written to."""
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file to write.")
-    if not path.parent.is_dir():
-        raise InputError(f"{path}: the folder {path.parent} does not exist. Create it first.")
-    if table and path.suffix.lower() not in _WRITERS:
-        raise InputError(f"{path}: end the name of a table in one of {', '.join(_WRITERS)}.")
-    if path.exists():
-        if any(each.exists() and path.samefile(each) for each in inputs):
-            raise InputError(f"{path} is also an input and would be lost. Choose another name.")
-        if not path.is_file() or not os.access(path, os.W_OK):
-            raise InputError(f"{path} cannot be replaced. Choose another name.")
-    if not os.access(path.resolve().parent, os.W_OK):
-        raise InputError(f"{path}: its folder cannot be written to. Choose another folder.")
+_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary path beside `path`, and move that file into place if all goes well."""
-    try:
-        check_destination(path, inputs=(), table=False)
-        target = path.resolve()  # write through a symbolic link
-        temporary = target.with_name(f".{uuid4().hex[:12]}.partial{path.suffix}")
-        try:
-            temporary.touch(exist_ok=False)
-            if target.exists():
-                shutil.copymode(target, temporary)
-            yield temporary
-            temporary.replace(target)
-        finally:
-            temporary.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot be written ({error.strerror or error}). "
-            "Close it if it is open in another program, or choose another place."
-        ) from error
+def check_table_name(path: Path) -> None:
+    if path.suffix.lower() not in _FORMATS:
+        raise InputError(f"{path}: end the name of a table in one of {', '.join(_FORMATS)}.")
+
+
+def has_types(path: Path | None) -> bool:
+    return path is not None and path.suffix.lower() in (".xlsx", ".parquet")
 
 
 def write_table(table: pd.DataFrame, path: Path | None) -> None:
     """Write a table without its index, in the format of the suffix or as CSV on standard output."""
     if path is None:
-        sys.stdout.flush()
-        _protected(table).to_csv(sys.stdout.buffer, index=False, lineterminator="\n")
-        sys.stdout.buffer.flush()
+        write_standard_output(_delimited(table, ","))
         return
-    check_destination(path, inputs=(), table=True)
-    if path.suffix.lower() == ".xlsx" and (
-        len(table) >= _SHEET_ROWS or len(table.columns) > _SHEET_COLUMNS
-    ):
-        raise InputError(f"{path}: the table is too large for a sheet. Write .csv or .parquet.")
-    with replacing(path) as temporary:
-        _WRITERS[path.suffix.lower()](table, temporary)
+    check_table_name(path)
+    with exiting_cleanly(), writing_to(path):  # openpyxl keeps the sheet in a temporary file
+        try:
+            content = _FORMATS[path.suffix.lower()](table)
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    write_file(path, content)
 
 
-def _map_text(table: pd.DataFrame, change: Callable[[object], object]) -> pd.DataFrame:
-    """Change every cell of the columns that can hold text, leaving missing ones missing."""
-    changed = table.copy(deep=False)
+def _delimited(table: pd.DataFrame, separator: str) -> bytes:
+    safe = table.rename(columns=lambda name: protect(spell(name)))
     for position, (_, column) in enumerate(table.items()):
         if column.dtype.kind in "OU":
-            changed.isetitem(position, column.astype(object).map(change, na_action="ignore").array)
-    return changed
+            if column.dtype != "str":
+                column = column.astype(object).map(spell, na_action="ignore").astype("str")
+            safe.isetitem(position, protect_cells(column).array)
+    return safe.to_csv(sep=separator, index=False, lineterminator="\n").encode()
 
 
-def _protected(table: pd.DataFrame) -> pd.DataFrame:
-    def cell(value: object) -> str:
-        return protect(value) if isinstance(value, str) else spell(value)
-
-    return _map_text(table, cell).rename(columns=cell)
-
-
-def _write_delimited(table: pd.DataFrame, path: Path) -> None:
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    _protected(table).to_csv(path, sep=separator, index=False, lineterminator="\n")
+def _values(column: Series) -> list[Any]:
+    """As Python's own objects, and None where one is missing."""
+    values = (each.item() if isinstance(each, np.generic) else each for each in column.tolist())
+    cells = zip(values, column.isna(), strict=True)
+    return [None if is_missing or value != value else value for value, is_missing in cells]
 
 
-def _write_parquet(table: pd.DataFrame, path: Path) -> None:
-    # A Parquet column has one type, so numbers that share a column with words become text.
-    _map_text(table, spell).rename(columns=str).to_parquet(path, index=False)
+def _parquet(table: pd.DataFrame) -> bytes:
+    import pyarrow.parquet
+
+    columns = [_of_one_type(column) for _, column in table.items()]
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pa.table(columns, names=list(map(str, table.columns))), file)
+    return file.getvalue()
 
 
-def _write_workbook(table: pd.DataFrame, path: Path) -> None:
+def _of_one_type(column: Series) -> Any:
+    """A Parquet column has one type, so numbers or dates that share it with words become text."""
+    if column.dtype != object and column.dtype != "category":
+        return pa.array(column)
+    values = _values(column)
+    known = [None if isinstance(each, str) and each in NOT_AVAILABLE else each for each in values]
+    kinds = {type(each) for each in known if each is not None}
+    if kinds == {dt.date, dt.datetime}:
+        return pa.array(pd.to_datetime(pd.Series(known)))
+    if kinds == {int, float} or (len(kinds) == 1 and kinds != {str}):
+        return pa.array(known)
+    return pa.array([None if each is None else spell(each) for each in values], pa.string())
+
+
+def _workbook(table: pd.DataFrame) -> bytes:
+    from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-    def cell(value: object) -> object:
-        return ILLEGAL_CHARACTERS_RE.sub(" ", value) if isinstance(value, str) else value
+    if len(table) >= _SHEET_ROWS or len(table.columns) > _SHEET_COLUMNS:
+        raise InputError("the table is too large for a sheet. Write .csv or .parquet.")
+    book, file = Workbook(), io.BytesIO()
+    sheet = book.worksheets[0]
+    sheet.title = "Sheet1"
+    for position, (name, column) in enumerate(table.items(), start=1):
+        values = _values(column)
+        if any(type(each) is int and abs(each) >= 10**LONGEST_NUMBER for each in values):
+            values = [None if each is None else spell(each) for each in values]
+        for row, value in enumerate([str(name), *values], start=1):
+            if value is None:
+                continue
+            if _fits_a_sheet(value):
+                cell = sheet.cell(row, position, value)
+                if isinstance(value, dt.date):  # or Excel shows ####
+                    sheet.column_dimensions[cell.column_letter].width = 19
+                continue
+            if len(text := ILLEGAL_CHARACTERS_RE.sub(" ", str(value))) > _CELL_CHARACTERS:
+                raise InputError(
+                    f"column {name!r} has a cell of {len(text):,} characters, and a sheet's hold "
+                    f"{_CELL_CHARACTERS:,}. Write .csv or .parquet."
+                )
+            sheet.cell(row, position, text).data_type = "s"  # also if it is =1+1 or #N/A
+    book.save(file)
+    return file.getvalue()
 
-    with path.open("wb") as file, pd.ExcelWriter(file, engine="openpyxl") as writer:
-        _map_text(table, cell).rename(columns=cell).to_excel(writer, index=False)
-        for row in writer.book.worksheets[0].iter_rows():
-            for written in row:
-                if written.data_type in ("f", "e"):  # openpyxl takes =1+1 and #N/A at their word
-                    written.data_type = "s"
+
+def _fits_a_sheet(value: object) -> bool:
+    """Whether a sheet has a type for it other than text."""
+    if isinstance(value, int | float):
+        return math.isfinite(value)
+    if isinstance(value, Decimal):
+        return len(value.normalize().as_tuple().digits) <= LONGEST_NUMBER
+    if isinstance(value, dt.date | dt.time):
+        return getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
+    return isinstance(value, dt.timedelta)
 
 
-_WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
-    ".csv": _write_delimited,
-    ".tsv": _write_delimited,
-    ".xlsx": _write_workbook,
-    ".parquet": _write_parquet,
+_FORMATS: dict[str, Callable[[pd.DataFrame], bytes]] = {
+    ".csv": partial(_delimited, separator=","),
+    ".tsv": partial(_delimited, separator="\t"),
+    ".xlsx": _workbook,
+    ".parquet": _parquet,
 }

@@ -35,17 +35,17 @@ def check(table: Path, kernel: str, level: float, resamples: int, **given: Any) 
     model = JointClassifier(
         **{name: given[name] for name in (*options.COLUMNS, "ordered")}, kernel=as_kernel(kernel)
     )
-    rows = options.read_labelled(table, given)
+    rows = options.read_labelled(table, given).rows
     with options.naming(table):
         found = checking.check(
             model, rows, given["label"], level=level, resamples=resamples, seed=given["seed"]
         )
-    click.echo(f"{found}\n\nTable 1\n{found.table_1}")
     tables = (
         found.to_frame(),
         found.subjects.rename_axis("subject"),
         found.targets.rename_axis("row"),
     )
-    for result, path in zip(tables, outputs, strict=True):
-        if path is not None:
-            write_table(result.reset_index(), path)
+    with options.writing_then_printing(f"{found}\n\nTable 1\n{found.table_1}"):
+        for result, path in zip(tables, outputs, strict=True):
+            if path is not None:
+                write_table(result.reset_index(), path)

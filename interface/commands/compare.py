@@ -37,6 +37,7 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
     from cotarget.evaluation.comparison import compare_by_subject, rank
     from cotarget.text import describe_comparison
 
+    files = tuple(match for path in files for match in _matching(path))
     options.check_outputs([out, subjects], files)
     saved = [path for path in files if _is_model(path)]
     tables = [path for path in files if path not in saved]
@@ -47,10 +48,15 @@ def compare(files: tuple[Path, ...], out: Path | None, subjects: Path | None, **
         models |= _fitted(table, given)
     by_subject = compare_by_subject(models)
     ranked = rank(by_subject)
-    for result, path in ((ranked, out), (by_subject, subjects)):
-        if path is not None:
-            write_table(result.reset_index(), path)
-    click.echo(describe_comparison(ranked))
+    with options.writing_then_printing(describe_comparison(ranked)):
+        for result, path in ((ranked, out), (by_subject, subjects)):
+            if path is not None:
+                write_table(result.reset_index(), path)
+
+
+def _matching(path: Path) -> list[Path]:
+    """A shell on Windows leaves `*.nc` as it is."""
+    return [path] if path.exists() else sorted(path.parent.glob(path.name)) or [path]
 
 
 def _is_model(path: Path) -> bool:
@@ -66,7 +72,7 @@ def _fitted(table: Path, given: dict[str, Any]) -> dict[str, JointClassifier]:
     from cotarget.evaluation.candidates import choose_method
 
     kernels = list(map(str, scoring_options.read_kernels(given["kernel"])))
-    rows, models = options.read_labelled(table, given), {}
+    rows, models = options.read_labelled(table, given).rows, {}
     with options.naming(table):
         if not kernels:
             columns = {name: given[name] for name in options.COLUMNS}

@@ -56,7 +56,8 @@ def cv(table: Path, **given: Any) -> None:
     kernels, methods, baselines = _lineup(given)
     is_stated = options.lineup(given)[1]
     models = scoring_options.read_models(given, kernels)
-    rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
+    file = options.read_labelled(table, given)
+    rows = file.rows
     with options.naming(table):
         shared = scoring_options.read_questions(rows, given, given["subject"])
         shared |= {"cv": given["folds"], "reveal": given["reveal"], "n_jobs": given["jobs"]}
@@ -66,7 +67,7 @@ def cv(table: Path, **given: Any) -> None:
         shared |= {"methods": methods, "skip_failures": not is_stated, "baselines": baselines}
         shared["wanted_sensitivity"] = given["wanted_sensitivity"]
         result = cross_validate(models, rows, given["label"], **shared)
-    scoring_options.tell_results(result, table, rows, given)
+    scoring_options.tell_results(result, file, given)
 
 
 def _lineup(given: dict[str, Any]) -> tuple[list[Any], list[str], list[str]]:
@@ -101,6 +102,6 @@ def _vary(
     else:
         found = prior_sensitivity(model, rows, given["label"], **shared)
         title, note = "Other priors", "Changes in held-out predictions are from the first row."
-    if given["scores"]:
-        write_table(found.reset_index(), given["scores"])
-    click.echo(describe_variations(title, found, note))
+    with options.writing_then_printing(describe_variations(title, found, note)):
+        if given["scores"]:
+            write_table(found.reset_index(), given["scores"])

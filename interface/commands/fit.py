@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from cotarget.data.files.destinations import write_standard_output
+
 from .. import options
 
 
@@ -51,9 +53,8 @@ def fit(table: Path, out: Path, kernel: str, method: str, **given: Any) -> None:
         if is_stack
         else [options.classifier(given, kernel, method)]
     )
-    rows = options.read_labelled(table, given)
+    rows = options.read_labelled(table, given).rows
     with options.naming(table):
         model.fit(rows, given["label"])
-    model.save(out, given["log_likelihood"])
-    click.echo(describe_fit(model, rows, given["label"]))
-    click.echo(f"Saved the model to {out}.", err=True)
+    options.save_model(model, out, log_likelihood=given["log_likelihood"])
+    write_standard_output(describe_fit(model, rows, given["label"]))

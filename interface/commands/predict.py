@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cotarget.data.errors import InputError, row_listing, warn
+from cotarget.data.files.destinations import all_or_none, check_folder
 
 from .. import options
 
@@ -57,8 +58,8 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
     """
     from cotarget import answers
     from cotarget.data.columns import positive_classes
-    from cotarget.data.files.reading import read_rows
-    from cotarget.data.files.writing import write_table
+    from cotarget.data.files.carrying import carried
+    from cotarget.data.files.writing import has_types, write_table
     from cotarget.data.rows import refuse_totals
     from cotarget.estimators.loading import load
     from cotarget.inference.decisions import Loss
@@ -72,30 +73,27 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         raise InputError("--training and --interval-level are for --intervals and --pages.")
     if given["names"] and not given["pages"]:
         raise InputError("--names is for --pages.")
-    options.check_folder(given["pages"])
+    if folder := given["pages"]:
+        check_folder(folder)
     outputs = [given["subjects"], given["configurations"], given["explain"], out]
     options.check_outputs(outputs, [model, table, given["loss"], given["training"]])
     fitted = load(model)
     if given["training"]:
         labelled = options.read_labelled(given["training"], given | {"subject": fitted.subject})
         with options.naming(given["training"]):
-            fitted.set_training(labelled, given["label"])
+            fitted.set_training(labelled.rows, given["label"])
     trained = fitted.trained_
     costs = {name: given[name] for name in ("alpha", "positive", "miss_all")}
-    costs["loss"] = _either(given, "loss", _read_loss)
+    costs["loss"] = _either(given, "loss", lambda path: _read_loss(path, given["encoding"]))
     Loss.read(trained.classes, **costs)  # so that a wrong option is refused before any work
     for option in (name for name in ("explain", "pages") if given[name]):
         positive_classes(trained.classes, given["positive"], f"--{option}")
     prior = _either(given, "prior", _parse_prior)
 
     columns = trained.encoding
-    rows = read_rows(
-        table,
-        text=[columns.subject, "label", *filter(None, [given["known"], given["names"]])],
-        required=columns.names,
-        decimal=given["decimal"],
-        sheet=given["sheet"],
-    )
+    text = [columns.subject, given["label"], *filter(None, [given["known"], given["names"]])]
+    file = options.read_file(table, given, text, required=columns.names)
+    rows = file.rows
     with options.naming(table):
         refuse_totals(rows, columns.subject)
         asked = {name: given[name] for name in ("known", "positive", "effort", "earlier_only")}
@@ -119,7 +117,7 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
         given["configurations"] and answers.ranked(joint, given["top"], given["level"]),
         given["explain"] and answers.explained(joint, joint.explain(None, given["positive"])),
         answers.by_target(
-            options.as_typed(table, rows, given, columns.inputs),
+            carried(file, with_types=has_types(out), measured=columns.inputs),
             joint,
             decision,
             given["positive"],
@@ -127,13 +125,13 @@ def predict(model: Path, table: Path, out: Path | None, **given: Any) -> None:
             ends,
         ),
     ]
-    for result, path in zip(tables, outputs, strict=True):
-        if result is not None:
-            write_table(result, path)
-    if folder := given["pages"]:
-        folder.mkdir(exist_ok=True)
+    with all_or_none(folder):
         for page in pages.values():
             page.save(folder / page.file_name)
+        for result, path in zip(tables, outputs, strict=True):
+            if result is not None:
+                write_table(result, path)
+    if folder:
         click.echo(f"Wrote {len(pages)} pages to {folder}.", err=True)
 
 
@@ -161,11 +159,11 @@ def _either(given: dict[str, Any], option: str, parse: Any) -> Any:
     return given["plugin"][name]
 
 
-def _read_loss(path: Path) -> pd.DataFrame:
+def _read_loss(path: Path, encoding: str | None) -> pd.DataFrame:
     from cotarget.data.columns import find
-    from cotarget.data.files.reading import read_rows
+    from cotarget.data.files.reading import TableFile
 
-    costs = read_rows(path, text=["truth"], required=["truth"])
+    costs = TableFile(path, text=["truth"], required=["truth"], encoding=encoding).rows
     return costs.set_index(find(costs, "truth"))
 
 

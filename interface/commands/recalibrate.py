@@ -5,6 +5,8 @@ from typing import Any
 
 import click
 
+from cotarget.data.files.destinations import write_standard_output
+
 from .. import options
 
 
@@ -25,14 +27,13 @@ def recalibrate(model: Path, table: Path, out: Path, **given: Any) -> None:
 
     options.check_model_name(out, [model, table])
     fitted = load(model)
-    rows = options.read_labelled(table, given | {"subject": fitted.trained_.encoding.subject})
+    rows = options.read_labelled(table, given | {"subject": fitted.trained_.encoding.subject}).rows
     with options.naming(table):
         found = external.recalibrate(fitted, rows, given["label"], classes=given["classes"])
-    found.save(out)
+    options.save_model(found, out)
     caption = (
         "The new log odds are the old ones times the slope, plus the intercept. Score the new "
         "model on other subjects of this site."
     )
     assert found.recalibration_ is not None
-    click.echo(finding_text(Finding(caption, found.recalibration_)))
-    click.echo(f"Saved the model to {out}.", err=True)
+    write_standard_output(finding_text(Finding(caption, found.recalibration_)))

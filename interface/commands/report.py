@@ -1,10 +1,11 @@
 """`cotarget report`"""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import click
+
+from cotarget.data.files.destinations import check_destination
 
 from .. import options, scoring_options
 from ..reporting.command_line import COMMAND, Repeatable
@@ -31,16 +32,16 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
     Its summary, which is also printed, is about the stack, with the paper's model beside it. If a
     model is stated without --auto, it is about the first --kernel that is not independent.
     """
-    from cotarget.data.files.writing import check_destination
     from cotarget.reporting import page, pages
     from cotarget.text import paragraph
 
-    check_destination(out, inputs=[table, *given["versus"]], table=False)
+    check_destination(out, [table, *given["versus"]])
     pages.page_path(out)
     models = scoring_options.read_models(
         given, scoring_options.read_kernels(given["kernel"] or ["compound"])
     )
-    rows = options.read_labelled(table, given, *filter(None, [given["group"]]))
+    file = options.read_labelled(table, given)
+    rows = file.rows
     with options.naming(table):
         made = page.report(
             models,
@@ -51,17 +52,10 @@ def report(context: click.Context, /, table: Path, out: Path, **given: Any) -> N
             n_jobs=given["jobs"],
             title=given["title"] or f"A diagnostic model for {table.name}",
             command=context.meta[COMMAND],
-            source=_source(table.expanduser()),
+            source={"Table": table.name, "SHA-256": file.sha256},
             **{name: given[name] for name in ("wanted_sensitivity", "learning_curve")},
             **scoring_options.read_questions(rows, given, given["subject"]),
         )
-    made.save(out)
-    click.echo("\n\n".join(map(paragraph, made.answer.splitlines())))
+    with options.writing_then_printing("\n\n".join(map(paragraph, made.answer.splitlines()))):
+        made.save(out)
     click.echo(f"Wrote {out}.", err=True)
-
-
-def _source(table: Path) -> dict[str, str]:
-    if not table.is_file():  # a pipe cannot be read twice
-        return {}
-    with table.open("rb") as file:
-        return {"Table": table.name, "SHA-256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from cotarget.data.errors import held_warnings
+from cotarget.data.files.destinations import check_destination
 
 from .. import options, scoring_options
 
@@ -24,23 +25,21 @@ from .. import options, scoring_options
 @options.plugin
 def score(model: Path, table: Path, **given: Any) -> None:
     """Score a saved MODEL on a labelled TABLE of subjects that it was not fitted to."""
-    from cotarget.data.files.writing import check_destination
     from cotarget.estimators.loading import load
     from cotarget.evaluation.candidates import name_of
     from cotarget.evaluation.external import feature_shift, score_model
     from cotarget.reporting.pages import page_path
 
     scoring_options.check_outputs(given, [model, table])
-    if page := given["report"]:
-        check_destination(page_path(page), inputs=[model, table], table=False)
+    if given["report"]:
+        check_destination(page_path(given["report"]), [model, table])
     fitted = load(model)
     models = scoring_options.with_versus(
         {model.stem if given["versus"] else name_of(fitted): fitted}, given
     )
     subject = fitted.trained_.encoding.subject
-    rows = options.read_labelled(
-        table, given | {"subject": subject}, *filter(None, [given["group"]])
-    )
+    file = options.read_labelled(table, given | {"subject": subject})
+    rows = file.rows
     with options.naming(table):
         shared = scoring_options.read_questions(rows, given, subject)
         shared |= {name: given[name] for name in ("classes", "reveal")}
@@ -48,9 +47,9 @@ def score(model: Path, table: Path, **given: Any) -> None:
         with held_warnings():  # scoring has told of the same
             scored = rows.loc[result.truth.index]
             shifts = None if fitted.trained_.moments is None else feature_shift(fitted, scored)
-    if page:
+    page = None
+    if given["report"]:
         from cotarget.reporting.page import Report
 
-        Report.of(result, f"{model.name} on {table.name}", shifts).save(page)
-        click.echo(f"Wrote {page}.", err=True)
-    scoring_options.tell_results(result, table, rows, given, shifts)
+        page = Report.of(result, f"{model.name} on {table.name}", shifts)
+    scoring_options.tell_results(result, file, given, shifts, page)

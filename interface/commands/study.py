@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from cotarget.data.errors import InputError
+from cotarget.data.files.destinations import check_destination, write_file
 
 from .. import options
 
@@ -49,20 +50,22 @@ def study(
     intervals         how often the intervals of probabilities hold the truth
     scores            the same for those of the AUC, sensitivity and calibration slope
     """
-    from cotarget.data.files.writing import check_destination, replacing, write_table
+    from cotarget.data.files.writing import check_table_name, write_table
+    from cotarget.estimators.storage import as_netcdf
     from cotarget.evaluation.studies.catalogue import named
     from cotarget.text import describe_study
 
     whole = out is not None and out.suffix.lower() == ".nc"
     if out is not None:
-        check_destination(out, inputs=[], table=not whole)
+        check_destination(out)
+        if not whole:
+            check_table_name(out)
     result = named(name, replicates, dict(map(_setting, settings))).run(seed, jobs)
-    click.echo(describe_study(result))
-    if out is not None and whole:
-        with replacing(out) as temporary:
-            result.to_netcdf(temporary, engine="h5netcdf")
-    elif out is not None:
-        write_table(_long_table(result), out)
+    with options.writing_then_printing(describe_study(result)):
+        if out is not None and whole:
+            write_file(out, as_netcdf(result))
+        elif out is not None:
+            write_table(_long_table(result), out)
 
 
 def _setting(text: str) -> tuple[str, list[str]]:

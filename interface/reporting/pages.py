@@ -9,7 +9,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cotarget.data.errors import InputError
-from cotarget.data.files.writing import replacing
+from cotarget.data.files.destinations import write_file
 
 
 class Page(ABC):
@@ -25,8 +25,7 @@ class Page(ABC):
         path
             Its name must end in .html.
         """
-        with replacing(page_path(Path(path).expanduser())) as temporary:
-            temporary.write_text(self.html, "utf-8", errors="replace")
+        write_file(page_path(Path(path).expanduser()), self.html.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
         """In a frame, so that the page's style stays out of the notebook."""

@@ -1,3 +1,4 @@
+import gzip
 import subprocess
 import sys
 from pathlib import Path
@@ -8,7 +9,7 @@ import pandas as pd
 import pytest
 
 from cotarget.data.errors import CotargetWarning, InputError
-from cotarget.data.files.reading import read_rows, read_table
+from cotarget.data.files.reading import TableFile, read_table
 
 CLEAN = "subject,label,BF,n\n007,tumor,-1.5,3\n7,NA,1250.25,4\nMüller,None,0.125,5\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -31,7 +32,6 @@ FORMS = {
     "separator line": "sep=;\n" + GERMAN,
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").encode("utf-16"),
-    "cp1252": GERMAN.encode("cp1252"),
     "decomposed": CLEAN.replace("ü", "u\u0308"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -46,6 +46,10 @@ FORMS = {
     "spaces before quotes": CLEAN.replace(",tumor", ', "tumor"'),
     "unicode minus": CLEAN.replace("-", "\u2212"),
 }
+
+
+def read_rows(path, **options):
+    return TableFile(path, **options).rows
 
 
 @pytest.fixture
@@ -84,15 +88,67 @@ def test_the_header_is_found_without_knowing_its_names(saved, form):
     pd.testing.assert_frame_equal(table[["BF", "n"]], EXPECTED[["BF", "n"]])
 
 
-@pytest.mark.parametrize(
-    ("names", "encoding"),
-    [(["患者", "\u0251", "æ"], "utf-8"), (["é"], "utf-8"), (["José", "µ", "Œuvre"], "cp1252")],
-)
+@pytest.mark.parametrize("names", [["患者", "\u0251", "æ"], ["é"]])
 @pytest.mark.parametrize("rows_before", [0, 3000])
-def test_rare_letters_survive(saved, names, encoding, rows_before):
+def test_rare_letters_survive(saved, names, rows_before):
     rows = "".join(f"{name},1\n" for name in ["a"] * rows_before + names)
-    table = read_table(saved(f"subject,f\n{rows}".encode(encoding)))
-    assert list(table["subject"][rows_before:]) == names
+    assert list(read_table(saved(f"subject,f\n{rows}"))["subject"][rows_before:]) == names
+
+
+@pytest.mark.parametrize("rows_before", [0, 3000])
+def test_windows_1252_is_assumed_aloud(saved, rows_before):
+    rows = "".join(f"{name},1\n" for name in ["a"] * rows_before + ["José", "µ", "Œuvre"])
+    with pytest.warns(CotargetWarning, match="read as Windows-1252, which gives 'é'.*--encoding"):
+        table = read_table(saved(f"subject,f\n{rows}".encode("cp1252")))
+    assert list(table["subject"][rows_before:]) == ["José", "µ", "Œuvre"]
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"),
+    [("肿瘤", "gbk"), ("опухоль", "cp1251"), ("łagodny", "cp1250"), ("腫瘍、", "shift_jis")],
+)
+def test_other_encodings_are_named_or_asked_for(saved, label, encoding):
+    path = saved(f"subject,label,f\na,{label},1.5\n".encode(encoding))
+    assert read_table(path, encoding=encoding)["label"].tolist() == [label]
+    # In the tests a warning is raised.
+    with pytest.raises((CotargetWarning, InputError), match="--encoding"):
+        read_table(path)
+    for wrong in ("utf-8", "klingon", "base64"):
+        with pytest.raises(InputError, match=f"this is not {wrong} .*--encoding"):
+            read_table(path, encoding=wrong)
+
+
+def test_a_named_encoding_may_have_a_byte_order_mark(saved):
+    path = saved(CLEAN.replace("subject", '"subject"').encode("utf-8-sig"))
+    pd.testing.assert_frame_equal(read_table(path, encoding="utf-8"), EXPECTED)
+
+
+def test_gzip(saved):
+    packed = gzip.compress(GERMAN.encode())
+    pd.testing.assert_frame_equal(read_table(saved(packed, "t.CSV.GZ")), EXPECTED)
+    for broken in (packed[:-12], CLEAN, packed[:12] + b"\xff" * 40):
+        with pytest.raises(InputError, match="not a complete gzip file"):
+            read_table(saved(broken, "t.csv.gz"))
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.csv.gz", "t.xlsx", "t.parquet"])
+def test_the_limit_is_on_the_uncompressed_table(tmp_path, monkeypatch, name):
+    table, path = (
+        pd.DataFrame({"subject": ["a" * 30] * 2000} | dict.fromkeys("fghij", 1)),
+        tmp_path / name,
+    )
+    {".xlsx": table.to_excel, ".parquet": table.to_parquet}.get(path.suffix, table.to_csv)(path)
+    monkeypatch.setattr("cotarget.data.files.cells.MOST_BYTES", 80_000)
+    assert name == "t.csv" or path.stat().st_size < 80_000
+    with pytest.raises(InputError, match="larger than the limit"):
+        read_table(path)
+
+
+@pytest.mark.parametrize("note", ["word " * 31_999 + "words", "a,\n" * 400_000 + "z"], ids=len)
+@pytest.mark.parametrize("rows_before", [0, 200])
+def test_a_very_long_cell(saved, note, rows_before):
+    table = read_table(saved("subject,note,f\n" + "a,b,1\n" * rows_before + f'a, "{note}",2\n'))
+    assert table.iloc[-1].tolist() == ["a", note, 2]
 
 
 @pytest.mark.parametrize("blank", ["", ",", " "])
@@ -132,6 +188,7 @@ def test_the_exact_spelling_is_preferred(saved):
         (["007", "7"], ["007", "7"], "O"),
         (["007", "A1"], ["007", "A1"], "O"),
         (["9007199254740993", "1"], ["9007199254740993", "1"], "O"),
+        (["1234567890123456", ""], ["1234567890123456", None], "O"),
         (["left", "NA", ""], ["left", "NA", None], "O"),
     ],
 )

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from tables import fit
 
 import cotarget as ct
-from cotarget.estimators.storage import FORMAT
+from cotarget.estimators.storage import CHECKSUM_MARK, FORMAT, with_checksum
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -130,15 +130,11 @@ def test_a_model_is_written_with_the_tags_and_names_of_its_format(name, tmp_path
 
 def test_files_that_are_no_model(path, tmp_path):
     content = path.read_bytes()
-    with h5py.File(path) as file:
-        place = file["prediction/mean"].id.get_chunk_info(0).byte_offset + 5
     xr.Dataset({"a": ("x", np.arange(3))}).to_netcdf(tmp_path / "foreign.nc", engine="h5netcdf")
-    flipped = content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :]
     for broken in (
         b"",
         b"subject,label\n",
         content[:-1000],
-        flipped,
         (tmp_path / "foreign.nc").read_bytes(),
     ):
         path.write_bytes(broken)
@@ -148,9 +144,38 @@ def test_files_that_are_no_model(path, tmp_path):
         ct.load(tmp_path / "missing.nc")
 
 
+def test_an_altered_model_is_refused(path):
+    content = path.read_bytes()
+    changed = [content.replace(b'"f1", "f2"', b'"f2", "f1"'), content.rpartition(CHECKSUM_MARK)[0]]
+    for place in [*range(0, len(content), len(content) // 40), len(content) - 70, len(content) - 1]:
+        changed.append(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+    with h5py.File(path, "a") as file:
+        file["prediction/mean"][...] += 1
+    for altered in [path.read_bytes(), *changed]:
+        path.write_bytes(altered)
+        with pytest.raises(ct.InputError, match="altered or damaged since it was saved"):
+            ct.load(path)
+
+
+def test_hdf5_never_meets_the_disk(tmp_path, train, monkeypatch):
+    """So it needs no locks, and a write that fails is not its own."""
+    opened, start = [], h5py.File.__init__
+
+    def noting(file, name, *arguments, **options):
+        opened.append(name)
+        start(file, name, *arguments, **options)
+
+    monkeypatch.setattr(h5py.File, "__init__", noting)
+    fit(train, draws=50).save(tmp_path / "model.nc")
+    assert "posterior" in ct.load(tmp_path / "model.nc").idata_
+    assert opened
+    assert not any(isinstance(name, str | Path) for name in opened)
+
+
 def test_a_newer_format(path):
     with h5py.File(path, "a") as file:
         file.attrs["cotarget_format"] = FORMAT + 1
+    path.write_bytes(with_checksum(path.read_bytes()))
     with pytest.raises(ct.InputError, match="from a newer cotarget"):
         ct.load(path)
 
