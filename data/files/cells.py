@@ -61,7 +61,7 @@ class Grid:
     columns: Sequence[Column]
     rows: NDArray[np.int64]
     separator: str | None = None
-    as_typed: Callable[[], Sequence[Column]] | None = None  # if `columns` has 1.10 as 1.1
+    as_typed: Callable[[], Sequence[Column]] | None = None  # slower: with spellings or types
 
 
 def check_size(n_bytes: int) -> None:

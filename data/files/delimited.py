@@ -50,6 +50,8 @@ def read_delimited(
 
 
 def as_utf8(raw: bytes, encoding: str | None, file_name: str) -> bytes:
+    if encoding is None and raw.isascii() and b"\0" not in raw:  # spares most files two copies
+        return raw
     remedy = "with encoding= (--encoding), such as gbk, cp1251 or cp1250, or save it as CSV UTF-8."
     if encoding is not None:
         try:

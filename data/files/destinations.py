@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from uuid import uuid4
 
 from ..errors import InputError, WriteError
 
@@ -118,7 +117,7 @@ def _replace(files: dict[Path, bytes], folder: Path | None = None) -> None:
         for path, content in files.items():
             check_destination(path)
             # Resolved, so as to write through a symbolic link.
-            draft = drafts[path] = path.resolve().with_name(f".{uuid4().hex[:12]}.partial")
+            draft = drafts[path] = path.resolve().with_name(f".{os.urandom(6).hex()}.partial")
             undo.callback(draft.unlink, missing_ok=True)
             with writing_to(path), draft.open("xb") as file:
                 if path.exists():

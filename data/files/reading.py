@@ -127,10 +127,12 @@ class TableFile:
 
 def _read_all(file: io.BufferedIOBase) -> bytes:
     """In pieces, as neither a pipe nor a gzip file tells its size."""
-    with file, io.BytesIO() as content:
-        while content.write(file.read(2**24)):
-            check_size(content.tell())
-        return content.getvalue()
+    pieces = []
+    with file:
+        while piece := file.read(2**26):
+            pieces.append(piece)
+            check_size(sum(map(len, pieces)))
+    return b"".join(pieces)
 
 
 def _named_columns(every: Sequence[Column]) -> list[Column]:

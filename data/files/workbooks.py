@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from zipfile import BadZipFile, ZipFile
 
 import numpy as np
@@ -49,7 +50,14 @@ def read_workbook(content: bytes, wanted: Wanted, sheet: str | None, file_name: 
         )
     body = sheets[header.view][header.row :]
     columns = [_column(name, [row[at] for row in body]) for at, name in enumerate(header.names)]
-    return Grid(columns, header.row + 1 + np.arange(len(body)))
+
+    def with_types() -> list[Column]:
+        return [
+            replace(column, native=pd.Series([_native(row[at]) for row in body], dtype=object))
+            for at, column in enumerate(columns)
+        ]
+
+    return Grid(columns, header.row + 1 + np.arange(len(body)), as_typed=with_types)
 
 
 def _sheets_to_search(book: CalamineWorkbook, sheet: str | None) -> list[str]:
@@ -73,8 +81,7 @@ def _shown(value: object) -> str:
 def _column(name: str, values: Sequence[object]) -> Column:
     stored = [value if type(value) in (int, float) else None for value in values]
     text = [None if type(value) in (int, float) else _shown(value) for value in values]
-    native = pd.Series(list(map(_native, values)), dtype=object)
-    return Column(name, text_cells(text), pa.chunked_array([stored], pa.float64()), native)
+    return Column(name, text_cells(text), pa.chunked_array([stored], pa.float64()))
 
 
 def _native(value: object) -> object:
