@@ -33,8 +33,7 @@ def all_draws(fit: Fit, rng: np.random.Generator) -> Draws:
         sizes = cohort.block_sizes.astype(float)
         work = (sizes**3 / 6 + sizes * (100 + cohort.n_features**2)).sum()
         most = min(most, int(FACTORISING_WORK / work))
-    fewest = FEWEST_REPLICATES if FEWEST_REPLICATES * cells <= 2 * SIGMA_CELLS else FEWEST_DRAWS
-    draws = draws.thinned(max(most, fewest))
+    draws = draws.thinned(max(most, min(FEWEST_REPLICATES, 2 * SIGMA_CELLS // cells)))
     if "mu" not in draws.variables:
         assert fit.form is not None
         draws = with_mu_and_sigma(draws, fit.form, rng)

@@ -5,8 +5,9 @@ each feature's spread given the others, so units and nearly collinear features c
 """
 
 import numpy as np
+from scipy.linalg import svd
 
-from ..data.arrays import Array
+from ..data.arrays import Array, chunks
 from ..inference.predictive import Student
 from ..models.closed_form import invert_triangular
 
@@ -64,16 +65,21 @@ def condensed(nodes: Student) -> dict[str, Array]:
     arrays = {"mean": mean, "whitener": whitener, "weight": weight, "dof": dof}
     if nodes.n_nodes == 1:
         return arrays
-    relative = nodes.whitener[0] @ invert_triangular(whitener)
-    diagonal = np.diagonal(relative, axis1=-2, axis2=-1)
-    parts = [
-        np.log(nodes.weight[0] / weight)[..., None],
-        (_mean_unit(whitener, dof) @ (nodes.mean[0] - mean)[..., None])[..., 0],
-        np.log(diagonal),
-        (relative / diagonal[..., None])[..., *np.tril_indices(m, -1)],
-    ]
-    differences = np.concatenate(parts, axis=-1).reshape(nodes.n_nodes, -1)
-    amounts, sizes, patterns = np.linalg.svd(differences, full_matrices=False)
+    root, unit = invert_triangular(whitener), _mean_unit(whitener, dof)
+    differences = np.empty((nodes.n_nodes, len(dof), 1 + m + m * (m + 1) // 2))
+    for run in chunks(nodes.n_nodes, cells_each=whitener.size):
+        relative = nodes.whitener[0, run] @ root
+        diagonal = np.diagonal(relative, axis1=-2, axis2=-1)
+        parts = [
+            np.log(nodes.weight[0, run] / weight)[..., None],
+            (unit @ (nodes.mean[0, run] - mean)[..., None])[..., 0],
+            np.log(diagonal),
+            (relative / diagonal[..., None])[..., *np.tril_indices(m, -1)],
+        ]
+        differences[run] = np.concatenate(parts, axis=-1)
+    # Transposed, it is in LAPACK's order and is not copied.
+    flat = differences.reshape(nodes.n_nodes, -1).T
+    patterns, sizes, amounts = (each.T for each in svd(flat, full_matrices=False, overwrite_a=True))
     largest = np.abs(amounts * sizes).max(0)
     kept = (largest > SCALE_STEP) | (sizes == sizes[0])
     steps = SCALE_STEP / np.maximum(largest[kept, None], SCALE_STEP) / np.sqrt(m)

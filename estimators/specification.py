@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
+from math import isqrt
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ CHOICES = {
     "tails": ("normal", "heavy"),
     "label_prior": ("rates", "counts", "neighbours"),
 }
+
+# In classes x features^2, to stay within 4 GB, by the number of the kernel's parameters that are
+# integrated. The closed form is kept at about 200 nodes for one, and at thousands for more.
+MOST_CELLS = (2_000_000, 500_000, 20_000)
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,10 @@ class Specification:
         return isinstance(self.covariance_prior, Shrunk)
 
     @property
+    def is_conjugate(self) -> bool:
+        return isinstance(self.covariance_prior, ConjugatePrior) and self.model is None
+
+    @property
     def is_separable(self) -> bool:
         """Whether complete features follow the paper's likelihood."""
         return self.effects is None and not self.heavy_tails
@@ -135,16 +144,25 @@ class Specification:
 
     def fastest_method(self, cohort: Cohort) -> str:
         """Quadrature, which is NUTS's posterior without sampling, or else the fast estimate."""
-        method = "quadrature" if self.follows_the_paper(cohort) else "empirical"
+        on_grid = self.follows_the_paper(cohort) and not self.is_too_wide("quadrature", cohort)
+        method = "quadrature" if on_grid else "empirical"
         return "nuts" if self.obstacle(method, cohort) else method
+
+    def is_too_wide(self, method: str, cohort: Cohort) -> bool:
+        return bool(cohort.values.shape[1] > self.most_columns(method, cohort))
+
+    def most_columns(self, method: str, cohort: Cohort) -> int:
+        """Of features and covariates."""
+        has_nodes = method != "empirical" and self.is_conjugate and self.follows_the_paper(cohort)
+        size = self.kernel.parameters_for(cohort).size if has_nodes else 0
+        return isqrt(MOST_CELLS[min(size, 2)] // cohort.n_classes)
 
     def obstacle(self, method: str, cohort: Cohort) -> str | None:
         """Why `method` cannot fit this model to the cohort, or None if it can."""
         if method not in METHODS:
             return f"There is no method {method!r}. The methods are {listing(METHODS)}."
         ability, prior = METHODS[method], self.covariance_prior
-        conjugate = isinstance(prior, ConjugatePrior) and self.model is None
-        if ability.needs_conjugate_prior and not conjugate:
+        if ability.needs_conjugate_prior and not self.is_conjugate:
             return f"The method {method!r} needs the conjugate prior. Use NUTS (method 'nuts')."
         if not (ability.integrates_effects or self.is_separable):
             return f"The method {method!r} covers no effects or tails. Use 'empirical' or 'nuts'."
@@ -158,6 +176,16 @@ class Specification:
             return (
                 f"The method {method!r} covers up to {ability.most_parameters} parameters, and the "
                 f"kernel {self.kernel} has {size} here. Use NUTS (method 'nuts'), or fix some."
+            )
+        if self.is_too_wide(method, cohort):
+            other = "the method 'empirical'"
+            if self.is_too_wide("empirical", cohort):
+                other = "the stack (AutoClassifier, or no model option)"
+            return (
+                f"With {cohort.n_classes} classes and the kernel {self.kernel}, {ability.title} "
+                f"takes up to {self.most_columns(method, cohort)} features and columns of "
+                f"covariates, and there are {cohort.values.shape[1]}. Take fewer (screen=, pca=; "
+                f"--screen, --pca), or use {other}."
             )
         return None
 

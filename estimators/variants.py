@@ -101,6 +101,7 @@ def variants_for(fitter: Fitter, specifications: Sequence[Specification]) -> lis
     cohort, joint = fitter.cohort, list(specifications)
     if cohort.n_subjects == len(cohort.index) or not cohort.n_features:
         return []
+    joint = [each for each in joint if not each.is_too_wide("empirical", cohort)]
     counts = estimate_label_model(cohort, "counts")
     if fitter.any_composition or counts.log_likelihood(counts.statistics(cohort), np) <= LEAST_GAIN:
         joint = [replace(each, label_prior="rates") for each in joint]

@@ -10,7 +10,7 @@ one degree of freedom, as mu does.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -292,7 +292,8 @@ class ClosedForm:
 
     def log_priors(self, draws: Values) -> dict[str, Array]:
         """Of mu, Sigma and the slopes. An Omega that follows the kernel is at its estimate."""
-        omega = self.omega_at(self._sums({name: draws[name][:1] for name in self.kernel.free})[0])
+        (first,) = self._sums({name: draws[name][:1] for name in self.kernel.free})
+        omega = self.omega_at(first)
         return self.prior.log_densities(omega, self.cohort.design_sums, draws)
 
     def omega_at(self, sums: Sums) -> Array:
@@ -313,15 +314,15 @@ class ClosedForm:
         subject = blocks.at(values).log_det[0].sum(-1).argmax()
         return not_positive_definite(self.cohort.subject_ids[subject], self.kernel)
 
-    def _sums(self, values: Values) -> list[Sums]:
+    def _sums(self, values: Values) -> Iterator[Sums]:
         if set(values) != set(self.kernel.free):
             raise InputError(f"Expected values for {list(self.kernel.free)}, not {list(values)}.")
         arrays = {name: np.atleast_1d(np.asarray(v, dtype=float)) for name, v in values.items()}
         count = max(map(len, arrays.values()), default=1)
-        return [
+        return (
             self.blocks.at({k: v[run] for k, v in arrays.items()}, run.stop - run.start)
             for run in chunks(count, cells_each=self.cells)
-        ]
+        )
 
     def _log_evidence(self, sums: Sums) -> Array:
         m, delta = self.cohort.n_features, self.delta

@@ -111,7 +111,7 @@ def given(edges: Array, psi: Array, intervals: Array) -> Given:
     across = psi[each, known]  # (subjects, known, targets)
     among = np.take_along_axis(across, known[:, None], axis=2)
     sites = _Sites.fit(among, lower, upper, is_known[each, known])
-    mean = (sites.pulls[:, None] @ across)[:, 0]
+    mean = (sites.coefficients[:, None] @ across)[:, 0]
     covariance = psi - across.mT @ sites.inverse @ across
     variance = np.diagonal(covariance, axis1=1, axis2=2).clip(1e-12)
     shares = _between((_open(edges) - mean[..., None]) / np.sqrt(variance)[..., None])
@@ -130,7 +130,7 @@ class _Sites(NamedTuple):
     mean: Array  # of each z without its own factor
     variance: Array
     inverse: Array  # of Psi plus the factors' variances
-    pulls: Array  # that inverse times the factors' means
+    coefficients: Array  # that inverse times the factors' means
     log_probability: Array
 
     @staticmethod
@@ -162,12 +162,12 @@ class _Sites(NamedTuple):
             shift[pending] += step * (m_new / v_new - centre / spare - nu)
             pending = pending[moving]
         before = (psi @ shift[..., None])[..., 0]
-        pulls = shift - (inverse @ before[..., None])[..., 0]
+        coefficients = shift - (inverse @ before[..., None])[..., 0]
         grown, root = 1 + precision * variance, np.sqrt(precision)[:, None]
         squares = (shift**2 * variance + 2 * shift * mean - precision * mean**2) / grown
-        terms = is_known * log_mass + (np.log(grown) - squares + before * pulls) / 2
+        terms = is_known * log_mass + (np.log(grown) - squares + before * coefficients) / 2
         log_det = np.linalg.slogdet(np.eye(lower.shape[1]) + root * root.mT * psi)[1]
-        return _Sites(precision, mean, variance, inverse, pulls, terms.sum(1) - log_det / 2)
+        return _Sites(precision, mean, variance, inverse, coefficients, terms.sum(1) - log_det / 2)
 
 
 def _truncated(mean: Array, variance: Array, lower: Array, upper: Array) -> tuple[Array, ...]:
