@@ -7,6 +7,7 @@ import numpy as np
 
 from ..data.arrays import Array, by_class_product, chunks, log_sum_exp
 from ..data.design import DesignSums
+from ..data.errors import progress
 from ..models.closed_form import (
     ClosedForm,
     Conditional,
@@ -184,19 +185,33 @@ def exact_loo(posterior: Posterior, form: ClosedForm) -> Array:
     result, pending = np.full(cohort.n_subjects, np.nan), np.flatnonzero(proper)
     for number in range(len(posterior.members)):
         nodes, previous = posterior.level(number), result[pending]
-        whole = folds.whole_sums(nodes)
-        omega = form.omega_at(whole)
-        log_weights = nodes.log_weights - folds.log_evidence(whole, omega, cohort.design_sums)
-        for run in chunks(len(pending), cells_each=nodes.n_nodes * form.cells):
-            subjects, design = pending[run], folds.design(pending[run])
-            rest = folds.log_evidence(folds.sums(whole, nodes, subjects), omega, design)
-            result[subjects] = -log_sum_exp(log_weights + rest)
-            if (lone := (design.rank < cohort.design_sums.rank).any((1, 2))).any():
-                own = DesignSums(cohort.class_counts, design.rank[lone], design.undetermined[lone])
-                result[subjects[lone]] += log_sum_exp(
-                    log_weights + folds.log_evidence(whole, omega, own)
-                )
+        runs = list(chunks(nodes.n_nodes, cells_each=form.cells))
+        parts = [
+            _log_ratios(folds, nodes.take(nodes=run), pending)
+            for run in progress(runs, "Leaving out")
+        ]
+        without, with_its_prior = log_sum_exp(np.array(parts), axis=0)
+        result[pending] = with_its_prior - without
         pending = pending[~(np.abs(result[pending] - previous) < posterior.tolerance / 5)]
         if not len(pending):
             break
     return result
+
+
+def _log_ratios(folds: FoldSums, nodes: Predictive, subjects: Array) -> Array:
+    """(2, subjects): the evidence of each fold, and that of all under the fold's prior.
+
+    Both are over the whole cohort's evidence, and summed with the weights of these nodes.
+    """
+    form, design = folds.form, folds.cohort.design_sums
+    whole = folds.whole_sums(nodes)
+    omega = form.omega_at(whole)
+    log_weights = nodes.log_weights - folds.log_evidence(whole, omega, design)
+    ratios = np.full((2, len(subjects)), log_sum_exp(nodes.log_weights))
+    for run in chunks(len(subjects), cells_each=nodes.n_nodes * form.cells):
+        left, sums = folds.design(subjects[run]), folds.sums(whole, nodes, subjects[run])
+        ratios[0, run] = log_sum_exp(log_weights + folds.log_evidence(sums, omega, left))
+        if (lone := (left.rank < design.rank).any((1, 2))).any():
+            own = DesignSums(folds.cohort.class_counts, left.rank[lone], left.undetermined[lone])
+            ratios[1, run][lone] = log_sum_exp(log_weights + folds.log_evidence(whole, omega, own))
+    return ratios

@@ -155,3 +155,12 @@ def test_more_than_two_parameters_need_nuts(train):
         fit(train, "power")
     with pytest.raises(ct.InputError, match=r"needs the conjugate prior. Use NUTS"):
         fit(train, covariance_prior=ct.LKJ())
+
+
+def test_a_table_too_wide_for_the_nodes_is_refused_and_the_estimate_takes_it():
+    table = simulated(ct.Compound(0.5), 60, m=101)
+    for method in ("quadrature", "nuts"):
+        with pytest.raises(ct.InputError, match=r"up to 100 features .* are 101.*'empirical'"):
+            fit(table, "exponential", method)
+    model = ct.JointClassifier(kernel="exponential")
+    assert model.specification().fastest_method(model.cohort(table, "label")) == "empirical"
