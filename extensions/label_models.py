@@ -270,10 +270,11 @@ def _sample(
     import pytensor.tensor as pt
 
     from ..inference.nuts import sample
+    from ..models._ops import double_precision
     from ..models.pymc_priors import variable_of
 
     statistics = kind.statistics(cohort)
-    with pm.Model() as graph:
+    with double_precision(), pm.Model() as graph:
         variables = {name: variable_of(name, p) for name, p in kind.priors(statistics).items()}
         data = {name: pm.Data(name, value) for name, value in statistics.items()}
         data["rates"] = pt.specify_shape(data["rates"], cohort.n_classes)

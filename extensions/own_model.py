@@ -19,7 +19,7 @@ from ..data.errors import InputError, listing
 from ..inference.draws import Sampling
 from ..inference.fit import Fit, posterior_from_full_draws, summarise_draws
 from ..inference.nuts import prior_names, sample
-from ..models._ops import shape_of
+from ..models._ops import double_precision, shape_of
 from ..models.closed_form import class_parameters
 from ..models.kernels import Kernel
 from ..models.separable_normal import SeparableNormalRV
@@ -27,6 +27,7 @@ from ..models.separable_normal import SeparableNormalRV
 LARGEST_MISFIT = 1e-6  # of a linear mean, in standard deviations of the features
 
 
+@double_precision()
 def build(function: Callable[[Cohort, Kernel], Any], cohort: Cohort, kernel: Kernel) -> Any:
     try:
         inspect.signature(function).bind(cohort, kernel)
@@ -40,6 +41,7 @@ def build(function: Callable[[Cohort, Kernel], Any], cohort: Cohort, kernel: Ker
     return model
 
 
+@double_precision()
 def fit_own(
     model: Any, cohort: Cohort, kernel: Kernel, sampling: Sampling, rng: np.random.Generator
 ) -> Fit:
@@ -121,7 +123,9 @@ def _observed(model: Any, cohort: Cohort) -> Any:
             "observed=cohort.features, or use ct.separable_likelihood."
         )
     seen, blocks = model.rvs_to_values[found[0]].eval(), found[0].owner.op.cohort.blocks
-    if not (np.array_equal(seen, cohort.features) and np.array_equal(blocks, cohort.blocks)):
+    # Under floatX=float32, PyMC rounds what is observed.
+    pairs = (np.float32(seen), np.float32(cohort.features)), (blocks, cohort.blocks)
+    if not all(np.array_equal(*pair) for pair in pairs):
         raise InputError(
             "The model does not observe this cohort's features. Build it from the cohort that is "
             "given, with observed=cohort.features; for logarithms, use log=."
@@ -139,7 +143,9 @@ def _axes(model: Any, name: str, shape: tuple[int, ...]) -> dict[str, list[Any]]
 
 def _function(inputs: list[Any], outputs: list[Any]) -> Any:
     with pytensor.config.change_flags(mode="FAST_COMPILE", cxx=""):
-        return pytensor.function(inputs, outputs, on_unused_input="ignore")
+        return pytensor.function(
+            inputs, outputs, on_unused_input="ignore", allow_input_downcast=True
+        )
 
 
 def _solver(cohort: Cohort) -> Array:

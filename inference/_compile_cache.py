@@ -21,7 +21,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.sharedvar import TensorSharedVariable
 
 from ..data.arrays import Array, Tensor
-from ..models._ops import use_total
+from ..models._ops import double_precision, use_total
 
 
 @dataclass(frozen=True)
@@ -45,6 +45,7 @@ class Density:
 CACHE: deque[Compiled] = deque(maxlen=32)
 
 
+@double_precision()
 def density_of(
     model: Any,
     names: Sequence[str] = (),

@@ -127,7 +127,7 @@ def _run(
         target_accept=acceptance,
         store_unconstrained=True,
         save_warmup=False,
-        progress_bar=is_slow and sys.stderr.isatty(),
+        progress_bar=is_slow and sys.stderr is not None and sys.stderr.isatty(),
         blocking=False,  # or Ctrl-C would return half a sample as if it were whole
     )
     try:

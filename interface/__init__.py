@@ -6,4 +6,7 @@ waits for PyMC.
 
 import lazy_loader
 
+from ._caches import provide_caches as _provide_caches
+
+_provide_caches()
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

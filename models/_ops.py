@@ -4,7 +4,8 @@ PyTensor's own batched Cholesky takes ten times as long to compile, and cannot b
 """
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from typing import Any, ClassVar
@@ -149,6 +150,13 @@ def use_total(_: Any, node: Any) -> list[Tensor] | None:
 @node_rewriter([WithTotal])  # type: ignore[untyped-decorator]
 def _use_terms(_: Any, node: Any) -> list[Tensor]:
     return [node.inputs[0]]
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """Whatever `floatX` the user has set: the evidence is a small difference of large sums."""
+    with pytensor.config.change_flags(floatX="float64"):
+        yield
 
 
 def shared(value: Any) -> Tensor:

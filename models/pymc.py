@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from ..data.arrays import Tensor
 from ..data.cohort import Cohort, coordinates
 from ..data.errors import InputError, listing
-from ._ops import as_shared, invert, shape_of, shared
+from ._ops import as_shared, double_precision, invert, shape_of, shared
 from .closed_form import (
     Conjugate,
     ConjugatePrior,
@@ -22,6 +22,7 @@ from .separable_normal import SeparableNormal
 from .sums import Sums, blocks_of
 
 
+@double_precision()
 def collapsed_model(
     cohort: Cohort,
     kernel: Kernel | str = "compound",
@@ -47,6 +48,7 @@ def collapsed_model(
     return model
 
 
+@double_precision()
 def full_model(
     cohort: Cohort, kernel: Kernel | str = "compound", prior: CovariancePrior = Conjugate()
 ) -> Any:

@@ -10,6 +10,7 @@ from scipy.special import ndtr
 from ...data.arrays import Array, Tensor, batches_by_size
 from ...data.cohort import PartialCohort
 from ...data.errors import InputError
+from ...models._ops import double_precision
 from ...models.pymc_priors import variable_of
 from .dependence import SHARE, SHARED, Dependence, Family, unlikeness
 from .latent import edges_of, ends_of
@@ -27,7 +28,7 @@ def latent_model(cohort: PartialCohort, found: CopulaFit) -> Any:
     intervals = np.where(cohort.labels < 0, -1, link.intervals[:, cohort.labels])
     lower, upper = map(ndtr, ends_of(edges_of(link.shares(found.scores)), intervals))
     latents, rows = np.nonzero((intervals >= 0) & (found.folds >= 0))
-    with pm.Model() as model:
+    with double_precision(), pm.Model() as model:
         dependence = _dependence(family)
         u = pm.Uniform("u", lower[latents, rows], upper[latents, rows])
         z = pt.sqrt(2) * pt.erfinv(2 * u - 1)

@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from ...data.arrays import Array, Tensor
 from ...data.cohort import Cohort, coordinates
-from ...models._ops import as_shared, cholesky, compound_sums, invert
+from ...models._ops import as_shared, cholesky, compound_sums, double_precision, invert
 from ...models.closed_form import Conjugate
 from ...models.kernels import Kernel
 from ...models.priors import Values
@@ -26,6 +26,7 @@ from .model import (
 )
 
 
+@double_precision()
 def mixed_model(
     cohort: Cohort,
     assumed: MixedModel,
