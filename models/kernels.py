@@ -7,7 +7,8 @@ how they are read from text and checked.
 import ast
 import copy
 import math
-from dataclasses import Field, dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, field, fields, replace
 from inspect import get_annotations
 from numbers import Real
 from types import ModuleType
@@ -80,6 +81,20 @@ class Kernel:
         """The parameters to estimate, with their priors; None for one that follows the table."""
         given = {f.name: getattr(self, f.name) for f in fields(self) if "within" in f.metadata}
         return {name: prior for name, prior in given.items() if not isinstance(prior, float)}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return {spec.name: getattr(self, spec.name) for spec in fields(self)}
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """Another kernel of this kind, checked as a new one is."""
+        if unknown := [name for name in settings if name not in self.settings]:
+            raise InputError(
+                f"The kernel {self} has no setting {listing(unknown)}. "
+                f"It has {listing(self.settings)}."
+            )
+        return replace(self, **settings)
 
     def dims(self, name: str) -> tuple[str, ...]:
         """The dimensions of a free parameter."""
