@@ -10,6 +10,7 @@ import xarray as xr
 from ..data.cohort import Cohort, coordinates
 from ..data.columns import PerRow
 from ..data.errors import InputError, listing
+from ..data.frames import Table, as_table
 from ..extensions.missing import WithMissingValues
 from ..inference.draws import Draws, check_draws, convergence
 from ..inference.empirical import laplace_approximation
@@ -25,7 +26,7 @@ from .trained import Trained
 def predict_from_draws(
     idata: Any,
     cohort: Cohort,
-    new: pd.DataFrame,
+    new: Table,
     kernel: Kernel | str | None = None,
     *,
     model: Any = None,
@@ -84,7 +85,7 @@ def predict_from_draws(
     trained = Trained.of(cohort, WithMissingValues(posterior), seed)
     if kernel.exchangeable:
         trained = replace(trained, encoding=replace(cohort.encoding, coords=()))
-    return trained.predict(new, prior, known, positive)
+    return trained.predict(as_table(new, known), prior, known, positive)
 
 
 def read_draws(idata: Any, cohort: Cohort, kernel: Kernel) -> Draws:

@@ -12,6 +12,7 @@ from ...data.checks import check_covariances
 from ...data.cohort import Cohort
 from ...data.columns import PerRow
 from ...data.errors import InputError
+from ...data.frames import Table, as_table
 from ...estimators.classifiers import JointClassifier, as_seed
 from ...estimators.specification import Specification
 from ...inference.empirical import laplace_approximation
@@ -67,7 +68,7 @@ class Checks:
 
 def check(
     model: JointClassifier,
-    X: pd.DataFrame,
+    X: Table,
     y: PerRow = "label",
     *,
     level: float = 0.01,
@@ -82,7 +83,7 @@ def check(
         Only its settings are read, so it need not be fitted: the kernel's parameters are set to
         their posterior mode on this table.
     X, y
-        As for `fit`.
+        A table and its labels, as for `fit`.
     level
         Of each of the five tests. By default about 1 in 20 tables from the model itself has some
         check flagged.
@@ -99,7 +100,7 @@ def check(
             f"{np.ceil(1 / level) - 1:.0f} up (resamples=, --resamples), not {resamples!r}."
         )
     resampler = Resampler(level, resamples, np.random.default_rng(as_seed(seed)))
-    return check_cohort(model.cohort(X, y), model.specification(), resampler)
+    return check_cohort(model.cohort(as_table(X, y), y), model.specification(), resampler)
 
 
 def check_cohort(cohort: Cohort, specification: Specification, resampler: Resampler) -> Checks:

@@ -9,6 +9,7 @@ import pandas as pd
 from ...data.arrays import Array
 from ...data.cohort import Cohort
 from ...data.columns import PerRow
+from ...data.frames import Table
 
 SAME, DIFFERENT = "same class", "different classes"
 
@@ -67,7 +68,7 @@ class Table1:
         return "\n\n".join([*parts, f"(b) Correlation between the targets of a subject\n{between}"])
 
 
-def table_1(X: pd.DataFrame, y: PerRow = "label", **columns: Any) -> Table1:
+def table_1(X: Table, y: PerRow = "label", **columns: Any) -> Table1:
     """The paper's Table 1. `columns` are as for `JointClassifier`: subject, features, log, ..."""
     return Table1.of(Cohort.from_table(X, y, read_coords=False, **columns))
 
