@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, check_random_state
 
 from ..data.arrays import Array
@@ -19,6 +19,7 @@ from ..data.checks import tell_outlying_cells
 from ..data.cohort import Cohort, PartialCohort
 from ..data.columns import Names, PerRow, is_unlabelled, per_row
 from ..data.errors import InputError, held_warnings, is_in_fold
+from ..data.frames import Table
 from ..extensions.blank_labels import tell_blank_labels
 from ..extensions.missing import WithMissingValues
 from ..extensions.shrinkage import Shrunk
@@ -30,6 +31,7 @@ from ..models.kernels import Kernel, as_kernel
 from . import storage
 from .disclosure import lone_classes, lone_slopes, subjects_given_away
 from .imputation import fit_by_imputation
+from .inputs import TableEstimator
 from .overconfidence import warn_if_overconfident
 from .packing import Settings
 from .specification import Specification, fit, graph
@@ -42,8 +44,7 @@ if TYPE_CHECKING:
 COLUMN_OPTIONS = ("subject", "features", "exclude", "log", "coords", "covariates")
 
 
-class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
-    subject: str
+class Estimator(ClassifierMixin, TableEstimator, ABC):  # type: ignore[misc]
     features: Names
     exclude: Names
     log: Names
@@ -55,6 +56,29 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     pca: int | None
     random_state: Any
 
+    __metadata_request__predict: ClassVar = {"groups": True}
+    __metadata_request__predict_proba: ClassVar = {"groups": True}
+    __metadata_request__score: ClassVar = {"groups": True}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments; if `deep`, also those of a `Kernel` or an estimator."""
+        params: dict[str, Any] = super().get_params(deep)
+        if deep and isinstance(kernel := params.get("kernel"), Kernel):
+            params |= {f"kernel__{name}": value for name, value in kernel.settings.items()}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        """With `kernel__nugget=0` and the like, the kernel is replaced by one with that setting."""
+        nested = [key for key in params if key.startswith("kernel__") and hasattr(self, "kernel")]
+        if settings := {key.removeprefix("kernel__"): params.pop(key) for key in nested}:
+            if (kernel := params.get("kernel", self.kernel)) is None:
+                raise InputError(
+                    f"{nested[0]} needs a kernel to change. Name one, as in kernel='exponential'."
+                )
+            params["kernel"] = as_kernel(kernel).with_settings(settings)
+        super().set_params(**params)
+        return self
+
     @property
     @abstractmethod
     def _cohort_options(self) -> dict[str, bool]: ...
@@ -62,48 +86,66 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     @property
     def column_options(self) -> dict[str, Any]:
         """The arguments of `Encoding.fit`."""
-        return {name: getattr(self, name) for name in COLUMN_OPTIONS}
+        return {name: getattr(self, name) for name in COLUMN_OPTIONS} | {
+            "subject": self.subject_column
+        }
 
     @abstractmethod
     def fit_cohort(self, cohort: PartialCohort) -> Self:
         """Fit to arrays that `cohort` has already checked."""
 
-    def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
+    def fit(self, X: Table, y: PerRow, groups: PerRow | None = None) -> Self:
         """Fit to labelled targets.
 
         Parameters
         ----------
         X
-            A row for each target, with the column of subjects and the features.
+            A row for each target: a table of pandas, polars or Arrow, or an array, whose columns
+            are called x0, x1, ...
         y
             Their labels, or the name of the column that has them. A target that was not verified
             has a blank, and still takes part.
+        groups
+            Each row's subject, unless X has those as a column or in its index.
         """
-        return self.fit_cohort(self.partial_cohort(X, y))
+        self.fit_cohort(self.partial_cohort(X, y, groups))._note_columns(X)
+        return self
 
-    def cohort(self, X: pd.DataFrame, y: PerRow, *, every_row: bool = False) -> Cohort:
+    def cohort(
+        self, X: Table, y: PerRow, groups: PerRow | None = None, *, every_row: bool = False
+    ) -> Cohort:
         """The checked arrays that `fit` would use, for `collapsed_model` and the like.
 
         Parameters
         ----------
-        X, y
+        X, y, groups
             As for `fit`, with every label.
         every_row
             Whether the rows are known to be distinct targets of the classes.
         """
-        return self.partial_cohort(X, y, every_row=every_row, partial=False).labelled
+        return self.partial_cohort(X, y, groups, every_row=every_row, partial=False).labelled
 
-    def partial_cohort(self, X: pd.DataFrame, y: PerRow, **options: Any) -> PartialCohort:
+    def partial_cohort(
+        self, X: Table, y: PerRow, groups: PerRow | None = None, **options: Any
+    ) -> PartialCohort:
         """The same, where labels may be blank."""
         options |= {name: getattr(self, name) for name in ("ordered", "screen", "pca")}
         options |= self._cohort_options
-        return PartialCohort.of(X, y, classes=self.classes, **self.column_options, **options)
+        table = self._training_table(X, y, groups)
+        return PartialCohort.of(table, y, classes=self.classes, **self.column_options, **options)
 
     def _unfitted(self) -> Self:
         """Unlike `clone`, this asks nothing of a subclass's constructor."""
         bare = copy(self)
         bare.__dict__ = {name: v for name, v in vars(self).items() if not name.endswith("_")}
         return bare
+
+    def for_every_row(self) -> Self:
+        """A copy that takes each row for a distinct target, as those that are scored are."""
+        check_is_fitted(self)
+        model = copy(self)
+        model.trained_ = replace(self.trained_, takes_every_row=True)
+        return model
 
     def _keep(self, trained: Trained, summary: pd.DataFrame) -> Self:
         self.trained_, self.summary_, own = trained, summary, trained.recalibration
@@ -115,10 +157,11 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
 
     def predict_joint(
         self,
-        X: pd.DataFrame,
+        X: Table,
         prior: PriorSpec = None,
         known: PerRow | None = None,
         *,
+        groups: PerRow | None = None,
         positive: object = None,
         effort: float = 1.0,
         earlier_only: PerRow | None = None,
@@ -137,6 +180,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             prior adds to the rates stays. A column is a name in X, or values.
         known
             A column of labels, blank where unknown.
+        groups
+            As for `fit`.
         positive
             The class that a bare column of priors is about.
         effort
@@ -146,59 +191,73 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             results by subject are for each time, under names such as "P1 up to 3".
         """
         check_is_fitted(self)
-        return self.trained_.predict(X, prior, known, positive, effort, earlier_only=earlier_only)
+        table = self._new_table(X, groups, known, earlier_only)
+        return self.trained_.predict(
+            table, prior, known, positive, effort, earlier_only=earlier_only
+        )
 
-    def predict_proba(self, X: pd.DataFrame) -> Array:
+    def predict_proba(self, X: Table, groups: PerRow | None = None) -> Array:
         """(targets, classes): marginal probabilities, by the rows of X and by `classes_`.
 
         Parameters
         ----------
-        X
+        X, groups
             As for `predict_joint`.
         """
-        probabilities = self.predict_joint(X).probabilities
+        check_is_fitted(self)
+        probabilities = self.predict_joint(self._new_table(X, groups)).probabilities
         return probabilities.to_numpy()[:, probabilities.columns.argsort()]
 
-    def predict(self, X: pd.DataFrame) -> Array:
+    def predict(self, X: Table, groups: PerRow | None = None) -> Array:
         """Each target's most probable class, which minimises the expected number of errors.
 
         Parameters
         ----------
-        X
+        X, groups
             As for `predict_joint`.
         """
-        probabilities = self.predict_proba(X)
+        check_is_fitted(self)
+        probabilities = self.predict_proba(self._new_table(X, groups))
         likeliest, empty = self.classes_[probabilities.argmax(1)], np.isnan(probabilities[:, 0])
         return np.asarray(np.where(empty, np.array(None), likeliest) if empty.any() else likeliest)
 
-    def score(self, X: pd.DataFrame, y: PerRow, sample_weight: Array | None = None) -> float:
+    def score(
+        self,
+        X: Table,
+        y: PerRow,
+        sample_weight: Array | None = None,
+        *,
+        groups: PerRow | None = None,
+    ) -> float:
         """The share of the labelled rows, even those without features, that is classified rightly.
 
         Parameters
         ----------
-        X, y
+        X, y, groups
             As for `fit`.
         sample_weight
             A weight for each row.
         """
-        check_is_fitted(self)
-        decided = self.trained_.predict(X, every_row=True).probabilities.idxmax(axis=1).to_numpy()
-        labels = per_row(X, y, "labels")
-        seen = ~is_unlabelled(labels, self.trained_.classes)
+        model = self.for_every_row()
+        table = self._new_table(X, groups, y)
+        labels = per_row(table, y, "labels")
+        if not (seen := ~is_unlabelled(labels, self.trained_.classes)).any():
+            raise InputError("No row has a label, so there is nothing to score.")
+        decided = model.predict(table)
         weights = None if sample_weight is None else np.asarray(sample_weight)[seen]
         return float(np.average(decided[seen] == labels[seen], weights=weights))
 
-    def set_training(self, X: pd.DataFrame, y: PerRow) -> Self:
+    def set_training(self, X: Table, y: PerRow, groups: PerRow | None = None) -> Self:
         """Give a loaded model its training table again, for intervals that take refits.
 
         Parameters
         ----------
-        X, y
+        X, y, groups
             As they were given to `fit`.
         """
         check_is_fitted(self)
         with held_warnings():  # they were shown when it was fitted
-            cohort = self.partial_cohort(X, y)
+            cohort = self.partial_cohort(X, y, groups)
         self.trained_ = self.trained_.with_training(cohort, self._unfitted())
         return self
 
@@ -219,6 +278,8 @@ class Estimator(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         if parameters.get("probabilities"):  # with the classes as text, which JSON's keys must be
             parameters["probabilities"] = dict(self.trained_.encoding.probabilities)
         own |= {"parameters": parameters, "summary": self.summary_.to_dict("split")}
+        if self._columns_in is not None:
+            own["columns_in"] = self._columns_in
         storage.save(Path(path).expanduser(), self.trained_, own, record)
 
     @abstractmethod
@@ -232,7 +293,8 @@ class JointClassifier(Estimator):
     Parameters
     ----------
     subject
-        The column of X that says whose target a row is.
+        The column of X, or the level of its index, that says whose target a row is. None says that
+        the rows are unrelated.
     features, exclude, log
         Names or globs of the columns to use, to leave out, and to take logarithms of. The default
         features are the columns of numbers, less coordinates, row numbers and any that never
@@ -282,6 +344,8 @@ class JointClassifier(Estimator):
     ----------
     classes_, features_
         The sorted classes, and the features in the order of the results.
+    n_features_in_, feature_names_in_
+        The number of all the columns of X and, unless it was an array, their names.
     selection_
         After screening: for each feature, the share of ten folds of the table that chose it.
     summary_
@@ -296,7 +360,7 @@ class JointClassifier(Estimator):
     def __init__(
         self,
         *,
-        subject: str = "subject",
+        subject: str | None = "subject",
         features: Names = None,
         exclude: Names = None,
         log: Names = None,
@@ -350,7 +414,7 @@ class JointClassifier(Estimator):
         kernel = as_kernel(self.kernel)
         return Specification(kernel, prior, self.effects, self.tails, self.label_prior, self.model)
 
-    def fit(self, X: pd.DataFrame, y: PerRow) -> Self:
+    def fit(self, X: Table, y: PerRow, groups: PerRow | None = None) -> Self:
         """Fit to labelled targets.
 
         Where leaving out subjects is cheap it does so, and warns if it is clearly overconfident.
@@ -358,12 +422,15 @@ class JointClassifier(Estimator):
         Parameters
         ----------
         X
-            A row for each target, with the column of subjects and the features.
+            A row for each target: a table of pandas, polars or Arrow, or an array, whose columns
+            are called x0, x1, ...
         y
             Their labels, or the name of the column that has them. A target that was not verified
             has a blank, and still takes part.
+        groups
+            Each row's subject, unless X has those as a column or in its index.
         """
-        super().fit(X, y)
+        super().fit(X, y, groups)
         if self.record_.fit is not None and not is_in_fold():
             warn_if_overconfident(self.record_.fit)
         return self
@@ -408,15 +475,15 @@ class JointClassifier(Estimator):
         check_is_fitted(self)
         return self.record_.idata
 
-    def pymc_model(self, X: pd.DataFrame, y: PerRow) -> Any:
+    def pymc_model(self, X: Table, y: PerRow, groups: PerRow | None = None) -> Any:
         """The `pm.Model` of the features that NUTS would sample, with these settings.
 
         Parameters
         ----------
-        X, y
+        X, y, groups
             As for `fit`.
         """
-        return graph(self.cohort(X, y), self.specification(), collapse=self.collapse)
+        return graph(self.cohort(X, y, groups), self.specification(), collapse=self.collapse)
 
     @property
     def _cohort_options(self) -> dict[str, bool]:

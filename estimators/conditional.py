@@ -15,6 +15,7 @@ from ..data.cohort import Cohort, PartialCohort
 from ..data.columns import Names, PerRow
 from ..data.encoding import ProbabilityColumns
 from ..data.errors import InputError, listing, warn
+from ..data.frames import Table
 from ..extensions.blank_labels import ASSUMPTION, tell_blank_labels, with_drawn_labels
 from ..extensions.composition import Design, composition_by_design
 from ..extensions.copula.model import CopulaFit, fit_copula
@@ -190,7 +191,7 @@ class CopulaClassifier(ConditionalEstimator):
 
     Attributes
     ----------
-    classes_, features_, selection_, design_
+    classes_, features_, n_features_in_, feature_names_in_, selection_, design_
         As for `AutoClassifier`.
     summary_
         The estimates of the weights and scales of the ties.
@@ -203,7 +204,7 @@ class CopulaClassifier(ConditionalEstimator):
     def __init__(
         self,
         *,
-        subject: str = "subject",
+        subject: str | None = "subject",
         features: Names = None,
         exclude: Names = None,
         log: Names = None,
@@ -245,19 +246,19 @@ class CopulaClassifier(ConditionalEstimator):
         dependence = first.found.copula.ties.dependence
         return self._finish(first, first.found.copula, [], dependence.summary(cohort.encoding))
 
-    def pymc_model(self, X: pd.DataFrame, y: PerRow) -> Any:
+    def pymc_model(self, X: Table, y: PerRow, groups: PerRow | None = None) -> Any:
         """The `pm.Model` of the latent normals, given the held-out scores, for `pm.sample`.
 
         Its likelihood is exact, where `fit` takes targets in pairs.
 
         Parameters
         ----------
-        X, y
+        X, y, groups
             As for `fit`.
         """
         from ..extensions.copula.pymc import latent_model  # PyMC is slow to import
 
-        first = self._first_step(self.partial_cohort(X, y))
+        first = self._first_step(self.partial_cohort(X, y, groups))
         return latent_model(first.cohort, first.found)
 
     def describe(self) -> str:
@@ -294,7 +295,7 @@ class AutoClassifier(ConditionalEstimator):
 
     Attributes
     ----------
-    classes_, features_, selection_
+    classes_, features_, n_features_in_, feature_names_in_, selection_
         As for `JointClassifier`.
     summary_
         For the copula and each variant: its `weight`, its own held-out `log_loss`, and a `remark`
@@ -310,7 +311,7 @@ class AutoClassifier(ConditionalEstimator):
     def __init__(
         self,
         *,
-        subject: str = "subject",
+        subject: str | None = "subject",
         features: Names = None,
         exclude: Names = None,
         log: Names = None,

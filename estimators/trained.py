@@ -9,9 +9,10 @@ import pandas as pd
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort, Targets
-from ..data.columns import Index, PerRow, is_unlabelled, per_row, require_table
+from ..data.columns import Index, PerRow, is_unlabelled, per_row
 from ..data.encoding import Encoding
 from ..data.errors import InputError, held_warnings, is_in_fold, row_listing, warn
+from ..data.frames import as_pandas
 from ..data.histories import Histories
 from ..data.rows import first_copies, tie_rate
 from ..data.shift import Moments
@@ -54,6 +55,7 @@ class Trained:
     is_ordered: bool = False
     moments: Moments | None = None  # of its columns; a file of format 2 has none
     recalibration: Recalibration | None = None
+    takes_every_row: bool = False  # whether the rows that it gets are known to be distinct targets
 
     @staticmethod
     def of(cohort: Cohort, component: Component, seed: int) -> Trained:
@@ -134,7 +136,7 @@ class Trained:
         """As `predict_joint`. With `every_row`, the rows are known to be distinct targets."""
         if not 0 < effort <= 1000:
             raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
-        require_table(table)
+        every_row, prior = every_row or self.takes_every_row, as_pandas(prior, table)
         features, each = self.encoding.feature_values(table), np.arange(len(table))
         component, rates = self.predictor
         label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
