@@ -14,14 +14,17 @@ from sklearn.preprocessing import FunctionTransformer
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort
-from ..data.columns import PerRow, Series, as_list, as_ordered, find, fold, per_row, require_table
+from ..data.columns import PerRow, Series, as_list, as_ordered, find, fold, per_row
 from ..data.encoding import Encoding, label_columns
-from ..data.errors import InputError
+from ..data.errors import InputError, listing
+from ..data.frames import Table, as_table
 from ..data.rows import training_rows
 from ..estimators.classifiers import COLUMN_OPTIONS, Estimator, JointClassifier
 from ..estimators.conditional import ConditionalEstimator
+from ..estimators.inputs import has_column, is_array, read, with_subjects
 from ..inference.prediction import JointPrediction
 from ..models.kernels import Circular, Compound, Exponential, Kernel
+from .beside_subjects import BesideSubjects
 from .reduction import Reduce
 
 # Eq. 5, which the paper calls spherical, is the circular function.
@@ -42,10 +45,22 @@ class Steps:
                 "Expected a JointClassifier, an AutoClassifier or a CopulaClassifier, or a "
                 f"Pipeline that ends in one, not {type(model).__name__}."
             )
+        if getattr(model, "subject", "") is None:
+            raise InputError(
+                "This holds out and resamples subjects, and subject=None has none. Leave that "
+                "option out, and give each row a subject of its own."
+            )
         return Steps(estimator[:-1] if piped and len(estimator) > 1 else None, model)
 
     def setting(self, **options: Any) -> Steps:
         return replace(self, model=clone(self.model).set_params(**options))
+
+    def beside_subjects(self, *, takes_array: bool) -> Steps:
+        """For an X to which the column of subjects was added."""
+        if self.front is None:
+            return self
+        front = BesideSubjects(self.front, self.model.subject, takes_array=takes_array)
+        return replace(self, front=front)
 
     def reduced(self, X: pd.DataFrame, y: Series, screen: int | None, pca: int | None) -> Steps:
         """If these or the model's own options ask for it, with a `Reduce` in front."""
@@ -65,7 +80,6 @@ class Steps:
         return Steps(reduce, self.setting(**options).model)
 
     def labelled_rows(self, X: pd.DataFrame, y: PerRow, groups: PerRow | None) -> Rows:
-        require_table(X)
         if getattr(self.model, "ordered", False):
             y = as_ordered(per_row(X, y, "labels"), self.classes)
         return labelled_rows(X, y, groups, self.model.subject, self.classes, self._columns)
@@ -134,6 +148,41 @@ class Steps:
         )
 
 
+class Given(NamedTuple):
+    """The X and `groups` of a function that judges models, as its other code takes them."""
+
+    table: pd.DataFrame  # with a column of subjects
+    groups: PerRow | None  # unless they were the subjects
+    adapted: Callable[[Steps], Steps]  # to that table
+
+    @staticmethod
+    def read(steps: Steps, X: Table, y: PerRow, groups: PerRow | None) -> Given:
+        """Beside a table, groups never stand in for its subjects: they may well be sites."""
+        table, name = read(X, y, groups), steps.model.subject
+        if has_column(table, name):
+            return Given(table, groups, lambda steps: steps)
+        subjects, groups = (groups, None) if is_array(X) else (None, groups)
+        if (found := with_subjects(table, name, subjects)) is None:
+            raise InputError(
+                "An array does not say whose targets its rows are, so pass each row's subject as "
+                "groups=."
+                if is_array(X)
+                else f"There is no column {name!r}. The columns are {listing(table.columns, 15)}. "
+                "Say which holds the subjects (subject=, --subject)."
+            )
+        return Given(found, groups, partial(Steps.beside_subjects, takes_array=is_array(X)))
+
+
+def transformed(output: Table, X: pd.DataFrame) -> pd.DataFrame:
+    """What the steps of a Pipeline made of X."""
+    if is_array(output):
+        raise InputError(
+            "The Pipeline's steps give an array, and so lose the column of subjects. Move that "
+            "into the index of X, or pass it through them under set_output(transform='pandas')."
+        )
+    return as_table(output, X)
+
+
 def for_one_model(options: Mapping[str, Any], *, with_covariates: bool) -> dict[str, Any]:
     """Column options for the paper's model, which must not take the stack's others for features."""
     own = {name: options[name] for name in COLUMN_OPTIONS}
@@ -156,7 +205,7 @@ class Candidate:
 
     @staticmethod
     def of(steps: Steps, X: pd.DataFrame, y: Series, method: str | None) -> Candidate:
-        table = X if steps.front is None else clone(steps.front).fit_transform(X, y)
+        table = X if steps.front is None else transformed(clone(steps.front).fit_transform(X, y), X)
         cohort = steps.cohort(table, y)
         if not isinstance(steps.model, JointClassifier):
             return Candidate(steps, cohort, None)
@@ -263,7 +312,6 @@ def labelled_rows(
 
     The columns of labels and of groups are taken out, so that no step can make them features.
     """
-    require_table(X)
     labels = per_row(X, y, "labels")
     given = None if groups is None else per_row(X, groups, "groups")
     spent = {labels.name, None if given is None else given.name}
@@ -277,8 +325,7 @@ def labelled_rows(
 
 def predict_every_row(model: Any, table: pd.DataFrame, times: Series | None) -> JointPrediction:
     """Rows that are scored have labels, so each is a target, even one without features."""
-    if isinstance(model, Estimator):
-        return model.trained_.predict(table, every_row=True, earlier_only=times)
+    model = model.for_every_row() if isinstance(model, Estimator) else model
     joint: JointPrediction = model.predict_joint(
         table, **({} if times is None else {"earlier_only": times})
     )

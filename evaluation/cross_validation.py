@@ -11,8 +11,9 @@ import pandas as pd
 
 from ..data.arrays import Array
 from ..data.checks import tell_outlying_cells
-from ..data.columns import Names, PerRow, Series, per_row, require_table
+from ..data.columns import Names, PerRow, Series, per_row
 from ..data.errors import InputError, held_warnings, listing, progress, warn
+from ..data.frames import Table
 from ..data.histories import read_times
 from ..estimators.specification import METHODS
 from ..extensions.blank_labels import tell_blank_labels
@@ -27,7 +28,7 @@ from .assessment import (
     simplest_baselines,
 )
 from .baselines import MERGED_FOLDS, MOST_LOGISTIC_FOLDS, lda, logistic, qda, refitted
-from .candidates import Candidate, Steps, variants
+from .candidates import Candidate, Given, Steps, variants
 from .columns import Reading, read_subgroups, split_cut
 from .folds import Folds, Units
 from .held_out import Baseline, Trial
@@ -53,7 +54,7 @@ INNER_FOLDS = 4
 
 def cross_validate(
     model: Any,
-    X: pd.DataFrame,
+    X: Table,
     y: PerRow,
     cv: Any = None,
     *,
@@ -91,6 +92,7 @@ def cross_validate(
     groups
         A column, or values: a coarser unit to hold out and resample, such as the patient. Of a few
         large groups, such as sites, subjects are resampled within each, and each is a subgroup.
+        Beside an array, they are the subjects themselves.
     positive, alpha
         The class or classes to detect, and costs of a miss; by default 0.2, 0.5 and 0.8.
     wanted_sensitivity
@@ -128,6 +130,8 @@ def cross_validate(
         known = dict.fromkeys([*BASELINES, *BY_TARGET])
         raise InputError(f"There is no baseline {listing(unknown)}. They are {listing(known, 9)}.")
     columns, own = read_against(against)
+    X, groups, adapted = Given.read(next(iter(tried.values()))[0], X, y, groups)
+    tried = {name: (adapted(steps), method) for name, (steps, method) in tried.items()}
     table, tried = X, without_readings(tried, X, against)
     groups, times = (
         None if values is None else per_row(table, values, what)
@@ -189,7 +193,11 @@ def cross_validate(
     if wanted_sensitivity is not None:
         same = {"positive": positive, "against": against, "reveal": reveal, "seed": seed}
         same |= {"kernels": kernels, "methods": methods, "screen": screen, "pca": pca}
-        same |= {"model": model, "baselines": baselines, "skip_failures": skip_failures}
+        same |= {
+            "model": _adapted(model, adapted),
+            "baselines": baselines,
+            "skip_failures": skip_failures,
+        }
         by_row = {"y": labels, "groups": None if units.are_few else given, "earlier_only": times}
         inner = trial.in_each_split(
             partial(_inner_thresholds, wanted_sensitivity, table, by_row, same, trial)
@@ -214,11 +222,16 @@ def cross_validate(
     ).of_labelled(reveal)
 
 
+def _adapted(model: Any, adapted: Callable[[Steps], Steps]) -> Any:
+    if isinstance(model, Mapping):
+        return {name: _adapted(each, adapted) for name, each in model.items()}
+    return adapted(Steps.of(model)).estimator
+
+
 def without_readings(
     tried: Mapping[str, tuple[Steps, str | None]], X: pd.DataFrame, against: Any
 ) -> dict[str, tuple[Steps, str | None]]:
     """A reader's column would otherwise be a feature of the very model that it is set against."""
-    require_table(X)
     columns = [split_cut(X, text)[0] for text in read_against(against)[0]]
     return {name: (steps.excluding(columns), method) for name, (steps, method) in tried.items()}
 

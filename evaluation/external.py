@@ -20,11 +20,12 @@ from ..data.columns import (
     is_blank,
     number_classes,
     per_row,
-    require_table,
 )
 from ..data.encoding import Encoding
 from ..data.errors import InputError, held_warnings, warn
+from ..data.frames import Table, as_table
 from ..estimators.classifiers import Estimator
+from ..estimators.inputs import is_array
 from ..estimators.trained import Trained
 from ..estimators.uncertainty import USUAL_REFITS, half_sample
 from ..extensions.composition import composition_by_design
@@ -37,7 +38,7 @@ from .assessment import (
     earlier_only_fact,
     simplest_baselines,
 )
-from .candidates import Rows, Steps, labelled_rows, name_of, predict_every_row
+from .candidates import Given, Rows, Steps, labelled_rows, name_of, predict_every_row, transformed
 from .columns import Reading, read_subgroups
 from .folds import Units
 from .predicted import Costs, Predicted, Truth
@@ -47,7 +48,7 @@ FEWEST_TO_RECALIBRATE = 10  # subjects
 
 def score_model(
     model: Any,
-    X: pd.DataFrame,
+    X: Table,
     y: PerRow,
     *,
     groups: PerRow | None = None,
@@ -80,6 +81,12 @@ def score_model(
         raise InputError(
             "Give at least one model, and only the names of columns to set it against."
         )
+    for steps in models.values() if is_array(X) else ():
+        if steps.front is None and isinstance(steps.model, Estimator):
+            check_is_fitted(steps.model)
+            steps.model._new_columns(X)  # refuses an array that is unlike that of its fit
+    X, groups, adapted = Given.read(next(iter(models.values())), X, y, groups)
+    models = {name: adapted(steps) for name, steps in models.items()}
     first = next(iter(models.values()))
     rows, cohort = _labelled(first, X, y, groups, classes)
     table, costs = X[rows.kept], Costs.read(cohort.classes, positive, alpha)
@@ -95,7 +102,7 @@ def score_model(
             raise InputError(
                 f"{name!r} has other classes, or another column of subjects, than the first model."
             )
-        own = table if steps.front is None else steps.front.transform(rows.X)
+        own = table if steps.front is None else transformed(steps.front.transform(rows.X), rows.X)
         predicted[name] = Predicted.of([predict_every_row(steps.model, own, times)])
         if isinstance(steps.model, Estimator) and (
             seen := _seen_as(steps.model.trained_, own, cohort)
@@ -127,7 +134,7 @@ def score_model(
     ).of_labelled(reveal)
 
 
-def feature_shift(model: Estimator, X: pd.DataFrame) -> pd.DataFrame:
+def feature_shift(model: Estimator, X: Table) -> pd.DataFrame:
     """How a table's columns differ from those that the model was fitted to, the most first.
 
     `shift` is the difference of the means in training standard deviations, from `lower` to `upper`
@@ -143,11 +150,12 @@ def feature_shift(model: Estimator, X: pd.DataFrame) -> pd.DataFrame:
         raise InputError(
             "A model of cotarget 0.1.0 knows nothing of its table's columns. Fit it again."
         )
-    return trained.moments.shifts(Targets.read(X, trained.encoding), trained.n_subjects)
+    table = model._new_table(as_table(X), None)
+    return trained.moments.shifts(Targets.read(table, trained.encoding), trained.n_subjects)
 
 
 def recalibrate(
-    model: Estimator, X: pd.DataFrame, y: PerRow, *, classes: Sequence[Hashable] | None = None
+    model: Estimator, X: Table, y: PerRow, *, classes: Sequence[Hashable] | None = None
 ) -> Estimator:
     """A copy of the model, with its probabilities recalibrated and tied on another site's labels.
 
@@ -161,7 +169,8 @@ def recalibrate(
         As for `score_model`.
     """
     trained = replace(_trained(model), recalibration=None)
-    rows, labelled = _labelled(Steps.of(model), X, y, None, classes)
+    table = model._new_table(as_table(X, y), None)
+    rows, labelled = _labelled(Steps.of(model), table, y, None, classes)
     cohort, seen = _read_for(trained, rows.X, labelled), labelled.labelled
     if cohort.fingerprint == trained.halves.fingerprint:
         raise InputError("This is the model's training table. Recalibrate it on other subjects.")
@@ -201,7 +210,6 @@ def _labelled(
     classes: Sequence[Hashable] | None,
 ) -> tuple[Rows, PartialCohort]:
     """The table's targets, and their subjects and labels in the model's terms."""
-    require_table(X)
     known, bare = _classes(steps), Encoding(steps.model.subject, ())
     trained = steps.model.trained_ if isinstance(steps.model, Estimator) else None
     columns = trained.encoding if trained and steps.front is None else bare

@@ -24,7 +24,7 @@ from ..inference.label_prior import LabelPrior
 from ..inference.leave_one_out import FoldSums, plan_held_out
 from ..inference.prediction import JointPrediction
 from .baselines import SubjectFolds
-from .candidates import Candidate, Steps, predict_every_row
+from .candidates import Candidate, Steps, predict_every_row, transformed
 from .folds import Folds, in_each_fold
 from .predicted import Predicted, Truth
 from .reduction import screened_by
@@ -167,7 +167,8 @@ class Trial:
         chosen: tuple[str, ...] = ()
         if steps.front is not None:
             front = clone(steps.front)
-            train, test = front.fit_transform(train, y_train), front.transform(test)
+            train = transformed(front.fit_transform(train, y_train), train)
+            test = transformed(front.transform(test), test)
             chosen = screened_by(front)
         times = None if self.times is None else self.times.iloc[held_out]
         return task(steps, Fold(train, y_train, test, y_test, times), *others), chosen

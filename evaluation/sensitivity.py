@@ -13,10 +13,11 @@ from sklearn.base import clone
 from ..data.cohort import PartialCohort
 from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
+from ..data.frames import Table
 from ..estimators.classifiers import JointClassifier
 from ..models.kernels import SCALE_SPREAD, Kernel, Parameter, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
-from .candidates import Steps, choose_method
+from .candidates import Given, Steps, choose_method
 from .cross_validation import cross_validate
 
 MOST_FOR_ALL_SUBSETS = 6
@@ -25,7 +26,7 @@ OPTIMISTIC = "best: optimistic"
 
 def feature_subsets(
     model: JointClassifier,
-    X: pd.DataFrame,
+    X: Table,
     y: PerRow,
     subsets: Sequence[Names] | None = None,
     **options: Any,
@@ -66,7 +67,7 @@ def feature_subsets(
 
 def prior_sensitivity(
     model: JointClassifier,
-    X: pd.DataFrame,
+    X: Table,
     y: PerRow,
     priors: Sequence[Parameter] | None = None,
     *,
@@ -127,16 +128,15 @@ def prior_sensitivity(
     return table
 
 
-def _cohort(
-    model: JointClassifier, X: pd.DataFrame, y: PerRow, options: dict[str, Any]
-) -> PartialCohort:
+def _cohort(model: JointClassifier, X: Table, y: PerRow, options: dict[str, Any]) -> PartialCohort:
     if not isinstance(model, JointClassifier) or options.get("kernels") is not None:
         raise InputError("This takes one JointClassifier, with one kernel.")
     if not isinstance(options.get("methods") or "", str):
         raise InputError("This takes one method.")
     if options.get("screen") or options.get("pca") or model.screen or model.pca:
         raise InputError("This takes named features, not screening or PCA.")
-    X, labels, *_ = Steps.of(model).labelled_rows(X, y, options.get("groups"))
+    X, groups, _ = Given.read(steps := Steps.of(model), X, y, options.get("groups"))
+    X, labels, *_ = steps.labelled_rows(X, y, groups)
     return model.partial_cohort(X, labels, every_row=True)
 
 

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.decomposition import PCA
@@ -118,3 +119,25 @@ def test_components_know_their_table_in_another_order(tmp_path):
     loaded = ct.load(tmp_path / "model.nc")
     loaded.set_training(table.sample(frac=1, random_state=0), "label")
     assert loaded.predict_joint(table[:4]).interval(draws=4, positive="b").notna().all(axis=None)
+
+
+@pytest.mark.parametrize(("output", "kind"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
+def test_the_output_has_its_names_and_types_in_either_library(output, kind):
+    table = noise(6).assign(x=np.linspace(0, 1, 120), site=["north", "south", None] * 40)
+    table["subject"] = "s" + table["subject"].astype(str)
+    reduce = Reduce(pca=2, covariates="site")
+    expected = clone(reduce).fit_transform(table, "label")
+    found = reduce.set_output(transform=output).fit_transform(table, "label")
+    assert isinstance(found, kind)
+    assert list(reduce.get_feature_names_out()) == ["subject", "x", "site", "pc1", "pc2"]
+    pd.testing.assert_frame_equal(found if output == "pandas" else found.to_pandas(), expected)
+
+
+def test_an_array_keeps_the_names_that_an_earlier_step_knew():
+    table = noise(6)
+    values, labels = table.filter(like="f"), table["label"]
+    steps = make_pipeline(StandardScaler(), Reduce(screen=2))
+    found = steps.fit_transform(values, labels, reduce__groups=table["subject"])
+    best = np.argsort(-f_classif(values, labels)[0])[:2]
+    assert list(found) == [f"x{number}" for number in best]
+    assert list(steps.get_feature_names_out()) == [f"f{number}" for number in best]
