@@ -21,11 +21,11 @@ from .columns import (
     number_classes,
     number_subjects,
     numbers,
-    require_table,
 )
 from .design import DesignSums, about_means
 from .encoding import MOST_FEATURES, Encoding
 from .errors import InputError, listing, row_listing, warn
+from .frames import Table, as_table
 from .reduction import reduced
 from .rows import original_labels, read_labels, training_rows
 
@@ -68,7 +68,6 @@ class Targets:
     @staticmethod
     def read(table: pd.DataFrame, encoding: Encoding, features: Array | None = None) -> Targets:
         """The targets of a new table, through the columns that a model was fitted to."""
-        require_table(table)
         subjects, ids = number_subjects(table, encoding.subject)
         features = encoding.feature_values(table) if features is None else features
         covariates = encoding.covariate_values(table)
@@ -181,7 +180,7 @@ class PartialCohort(Targets):
 
     @staticmethod
     def of(
-        table: pd.DataFrame,
+        table: Table,
         labels: PerRow,
         *,
         classes: Sequence[Hashable] | None,
@@ -196,7 +195,7 @@ class PartialCohort(Targets):
         **columns: Any,
     ) -> PartialCohort:
         """As `Cohort.from_table`, with the `columns` of `Encoding.fit`. It may be a `Cohort`."""
-        require_table(table)
+        table = as_table(table, labels)
         given, classes = read_labels(table, labels, classes, ordered=ordered)
         stated = columns.get("probabilities")
         if (
@@ -303,7 +302,7 @@ class Cohort(PartialCohort):
 
     @staticmethod
     def from_table(
-        table: pd.DataFrame,
+        table: Table,
         labels: PerRow = "label",
         *,
         subject: str = "subject",

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from .arrays import Array
 from .errors import InputError, listing, row_listing, warn
+from .frames import as_pandas
 
 type Names = str | Sequence[str] | None
 type Cells = pd.Series[Any] | pd.Index[Any]
@@ -149,6 +150,7 @@ def per_row(table: pd.DataFrame, values: PerRow, what: str) -> Series:
     if isinstance(values, str):
         column: Series = table[find(table, values)]
         return column
+    values = as_pandas(values, table)
     if np.ndim(values) != 1 or len(values) != len(table):
         raise InputError(
             f"The {what} must be one value for each of the {len(table)} rows, "
@@ -310,15 +312,3 @@ def _factorize(cells: Series) -> tuple[Array, Index, Array]:
         if pc.count_distinct(folded).as_py() < len(folded):
             alike = folded.to_pandas().duplicated(keep=False).to_numpy()
     return codes, uniques, alike
-
-
-def require_table(table: object) -> None:
-    if not isinstance(table, pd.DataFrame):
-        raise InputError(
-            f"Expected a pandas DataFrame with a column of subjects, not {type(table).__name__}. "
-            "Read a file with read_table; in a Pipeline, use set_output(transform='pandas')."
-        )
-    if table.columns.nlevels > 1:
-        raise InputError("The table's columns have several levels. Give each one a single name.")
-    if not len(table):
-        raise InputError("The table has no rows.")

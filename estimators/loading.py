@@ -26,7 +26,8 @@ def load(path: str | Path) -> JointClassifier | AutoClassifier | CopulaClassifie
         summary = pd.DataFrame(**settings["summary"])
         summary = summary.rename_axis("variant" if tag == "auto" else "parameter")
         if tag == "joint":
-            return JointClassifier(**parameters)._restore(trained, summary, record)
-        model = CONDITIONAL[tag](**parameters)
+            joint = JointClassifier(**parameters)._with_columns(settings.get("columns_in"))
+            return joint._restore(trained, summary, record)
+        model = CONDITIONAL[tag](**parameters)._with_columns(settings.get("columns_in"))
         sources = pd.DataFrame(**settings["sources_table"]).rename_axis("source")
         return model._restore(trained, summary, settings["design"], sources)

@@ -10,6 +10,7 @@ from .estimators.conditional import AutoClassifier as AutoClassifier
 from .estimators.conditional import CopulaClassifier as CopulaClassifier
 from .estimators.from_draws import predict_from_draws as predict_from_draws
 from .estimators.loading import load as load
+from .estimators.scoring import scorer as scorer
 from .evaluation.assessment import Assessment as Assessment
 from .evaluation.checks.checking import Checks as Checks
 from .evaluation.checks.checking import check as check

@@ -15,11 +15,11 @@ from cotarget.data.columns import (
     class_number,
     numbers,
     per_row,
-    require_table,
     select,
 )
 from cotarget.data.encoding import default_axes
 from cotarget.data.errors import InputError, listing
+from cotarget.data.frames import as_table
 from cotarget.evaluation.assessment import Assessment
 from cotarget.inference.decisions import Loss
 from cotarget.inference.prediction import JointPrediction
@@ -94,8 +94,7 @@ class Case:
     def _table(self, X: pd.DataFrame | None) -> pd.DataFrame:
         if X is None:
             return pd.DataFrame(index=self.joint.probabilities.index)
-        require_table(X)
-        return X
+        return as_table(X, self.joint.subjects)
 
     def _numbered(self, labels: Series | tuple[object, ...]) -> Array:
         return np.array([class_number(self.classes, label) for label in labels])

@@ -15,7 +15,7 @@ from cotarget.data.errors import InputError, held_warnings
 from cotarget.data.histories import read_times
 from cotarget.estimators.classifiers import JointClassifier
 from cotarget.evaluation.assessment import Assessment
-from cotarget.evaluation.candidates import Candidate, Steps, variants
+from cotarget.evaluation.candidates import Candidate, Given, Steps, transformed, variants
 from cotarget.evaluation.columns import Reading, read_subgroups
 from cotarget.evaluation.cross_validation import cross_validate, read_against, without_readings
 from cotarget.evaluation.folds import Folds, Units
@@ -38,6 +38,9 @@ class ReportInputs:
         options = dict(given)
         reduction = [options.pop(name) for name in ("screen", "pca")]
         candidates = variants(model, options.pop("kernels"), options["methods"])
+        leading = next(iter(candidates.values()))[0]
+        X, options["groups"], adapted = Given.read(leading, X, y, options["groups"])
+        candidates = {name: (adapted(steps), how) for name, (steps, how) in candidates.items()}
         whole, candidates = X, without_readings(candidates, X, options["against"])
         X, labels, groups, kept = next(iter(candidates.values()))[0].labelled_rows(
             X, y, options["groups"]
@@ -57,7 +60,11 @@ class ReportInputs:
                 Candidate.of(steps, X, labels, method)
             models[name] = steps
         first = next(iter(models.values()))
-        table = X if first.front is None else clone(first.front).fit_transform(X, labels)
+        table = (
+            X
+            if first.front is None
+            else transformed(clone(first.front).fit_transform(X, labels), X)
+        )
         # A model that reads no coordinates must not be refused for a blank one.
         columns = first.column_options | {"require_coords": False, "every_row": True}
         cohort = PartialCohort.of(table, labels, classes=first.classes, **columns)
@@ -125,7 +132,7 @@ class ReportInputs:
         table = (
             self.plain
             if steps.front is None
-            else clone(steps.front).fit_transform(self.plain, self.labels)
+            else transformed(clone(steps.front).fit_transform(self.plain, self.labels), self.plain)
         )
         with held_warnings():  # cross-validation has given them, or its scores say more
             method = Candidate.of(

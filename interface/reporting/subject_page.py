@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from cotarget.data.columns import PerRow, either, find, is_unmeasured, per_row, positive_classes
 from cotarget.data.errors import InputError, warn
+from cotarget.data.frames import as_pandas
 from cotarget.inference.decisions import LossSpec
 from cotarget.inference.explanation import KNOWN_LABELS, OTHER_TARGETS, PRIOR
 from cotarget.inference.prediction import JointPrediction
@@ -91,6 +92,7 @@ def subject_pages(
         Where the model and the table came from, for the foot of the page.
     """
     is_positive = positive_classes(joint.classes, positive, "A page")
+    X = as_pandas(X, joint.subjects)
     if not (isinstance(X, pd.DataFrame) and X.index.equals(joint.probabilities.index)):
         raise InputError("X must be the table that was predicted.")
     if (count := len(joint.exact)) > MOST_PAGES:
