@@ -27,6 +27,9 @@ KEPT_FOR_NUTS = ("draws", "tune", "chains", "target_accept", "random_state")
 # The sum of cubed block sizes up to which a kernel of distance is fitted without being asked for.
 AFFORDABLE = 2e6
 
+# In each chain. Without NUTS draws are independent, and serve only PSIS and DIC, which are slow.
+DRAWS = 250
+
 MOST_PANELS = 12
 COMPARED = {
     "elpd_diff": "elpd less\nthe best",
@@ -97,7 +100,9 @@ class PaperModel:
             try:
                 steps, wanted = Steps(None, model), inputs.options["methods"]
                 chosen = Candidate.of(steps, *inputs.labelled, wanted)
-                outcomes[name] = model.set_params(method=chosen.method).fit_cohort(chosen.cohort)
+                draws = model.draws if chosen.method == "nuts" else min(model.draws, DRAWS)
+                model.set_params(method=chosen.method, draws=draws)
+                outcomes[name] = model.fit_cohort(chosen.cohort)
             except InputError as error:
                 outcomes[name] = error
         return outcomes
