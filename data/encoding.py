@@ -25,6 +25,7 @@ from .columns import (
 )
 from .covariates import MOST_GRADES, Covariate, common_levels, is_category, keys_of, spelled
 from .errors import InputError, is_in_fold, listing, row_listing, warn
+from .exports import exported_as, exported_axes
 
 # For some classes, the column with each target's probability of it.
 type ProbabilityColumns = Mapping[Any, str] | None
@@ -101,7 +102,8 @@ class Encoding:
         subjects, labels = number_subjects(table, subject)[0], pd.factorize(given)[0]
         spent = {subject, *map(str, label_columns(table, label, labels))}
         names = [str(name) for name in table.columns if str(name) not in spent]
-        unwanted = set(select(names, exclude, "a column to exclude"))
+        # A copy of the labels, as pyradiomics' `Label` can be, is spent but may still be named.
+        unwanted = set(select([*names, *sorted(spent)], exclude, "a column to exclude"))
         xyz = default_axes(names)
         usual = [name for name in xyz if name not in unwanted and not _is_r_row_number(table, name)]
         axes = select(names, usual if coords is None else coords, "a coordinate")
@@ -113,7 +115,8 @@ class Encoding:
         conditions = [name for name in named if name not in unwanted.union(columns)]
         taken = unwanted.union(conditions, columns)
         if features is None:
-            taken = taken.union(xyz, axes)
+            taken.update(name for name in names if fold(name) in COORDINATES)
+            taken.update(() if coords is None else axes)  # of an export's, the user is told
             chosen = _default_features(
                 table, [name for name in names if name not in taken], subjects
             )
@@ -243,8 +246,9 @@ class Encoding:
 
 
 def default_axes(names: Sequence[str]) -> list[str]:
-    """Those of x, y and z that are among the names."""
-    return [name for axis in COORDINATES for name in names if fold(name) == axis]
+    """Those of x, y and z that are among the names, or else an export's coordinates."""
+    xyz = [name for axis in COORDINATES for name in names if fold(name) == axis]
+    return xyz if len(xyz) > 1 else exported_axes(names) or xyz  # X alone may number R's rows
 
 
 def label_columns(table: pd.DataFrame, label: str, labels: Array) -> list[Any]:
@@ -259,7 +263,7 @@ def possible_covariates(table: pd.DataFrame, label: str, encoding: Encoding) -> 
     labels, found = pd.factorize(cells.where(~is_unmeasured(cells)))[0], []
     spent = {fold(name) for name in (label, *encoding.names)}
     for name, cells in table.items():
-        if fold(name) in spent or cells.dtype.kind in "mM":
+        if fold(name) in spent or cells.dtype.kind in "mM" or exported_as(name, cells):
             continue
         if is_category(cells):
             is_usable = 2 <= len(common_levels(cells, subjects)) <= MOST_SUGGESTED_LEVELS
@@ -318,10 +322,15 @@ def _refuse_coded_labels(
 def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: Array) -> list[str]:
     """The columns of numbers that measure targets; the user is told of any other left out."""
     features, left_out, of_subjects = [], defaultdict(list), set()
+    exported = set()
     for name in candidates:
         cells = table[find(table, name)]
         values = to_floats(cells)
-        if not _holds_numbers(cells, values):
+        if what := exported_as(name, cells):
+            if not np.isnan(values).all():
+                left_out[what].append(name)
+                exported.add(what)
+        elif not _holds_numbers(cells, values):
             if cells.dtype.kind == "O" and not np.isnan(values).all():
                 left_out["holding mostly text"].append(name)
             elif is_unmeasured(cells).all():
@@ -337,6 +346,7 @@ def _default_features(table: pd.DataFrame, candidates: Sequence[str], subjects: 
     for reason, names in left_out.items():
         remedy = " Such columns can be covariates (covariates=, --covariates)."
         remedy *= reason in of_subjects
+        remedy += " Name any that is a measurement (features=, --features)." * (reason in exported)
         warn(f"Left out of the features, as {reason}: {listing(names)}.{remedy}")
     return features
 

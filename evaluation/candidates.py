@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort, PartialCohort
-from ..data.columns import PerRow, Series, as_list, as_ordered, find, fold, per_row
+from ..data.columns import PerRow, Series, as_list, as_ordered, find, fits_pattern, per_row
 from ..data.encoding import Encoding, label_columns
 from ..data.errors import InputError, listing
 from ..data.frames import Table, as_table
@@ -89,11 +88,7 @@ class Steps:
         options = _column_options(self._reader)
         asked = [*as_list(options["features"]), *as_list(options["covariates"])]
         asked += (options.get("probabilities") or {}).values()
-        columns = [
-            name
-            for name in columns
-            if not any(fold(name) == fold(a) or fnmatchcase(fold(name), fold(a)) for a in asked)
-        ]
+        columns = [name for name in columns if not any(fits_pattern(name, a) for a in asked)]
         if not columns:
             return self
         if not hasattr(self._reader, "exclude"):
