@@ -28,7 +28,7 @@ LOG_PSI, LOG_M, LOG_R, DENSITY, VARIANCE, GROWTH, GROWTH_OF_R = range(7)
 class Model(NamedTuple):
     """A subject's rows Z, and each node's posterior as a matrix H of sums."""
 
-    rows: Array  # (targets, p)
+    rows: Array  # (classes or 1, targets, p)
     dof: Array  # (classes,)
     size_terms: Array  # (classes, targets + 1), with those of a learned prior
     inverse: Array  # of H: (nodes, classes, p, p)
@@ -59,7 +59,7 @@ class Model(NamedTuple):
         log_det = -2 * np.log(np.diagonal(own, axis1=-2, axis2=-1)[..., q:]).sum(-1)
         sizes, m = np.arange(n + 1), len(origin) - q
         size_terms = log_evidence_constant(dof[:, None] + sizes, 0.0, m) + by_count
-        arrays = rows, dof, size_terms, *inverses, log_det
+        arrays = rows[None], dof, size_terms, *inverses, log_det
         return Model(*(np.array(array, dtype=float, order="C") for array in arrays))
 
 
@@ -81,7 +81,7 @@ class State(NamedTuple):
 
     @staticmethod
     def empty(model: Model, *, spatial: bool) -> State:
-        (n, p), k, terms = model.rows.shape, len(model.dof), model.inverse_r.shape[-1]
+        (_, n, p), k, terms = model.rows.shape, len(model.dof), model.inverse_r.shape[-1]
         room = n if spatial else 0
         return State(
             size=np.zeros(k, np.int64),
@@ -128,12 +128,14 @@ def _place(state: State, c: int, i: int) -> int:
 @inner
 def _residual(rows: Array, psi: Array, state: State, c: int, i: int, sign: int) -> float:
     """Set e, for target i against the other members of class c, and return d."""
-    size, p, kernel = state.size[c], rows.shape[1], min(c, len(psi) - 1)
+    size, p, kernel = state.size[c], rows.shape[2], min(c, len(psi) - 1)
     if len(state.beside) == 0:
         rho, inside = psi[kernel, 0, 0], sign == LEAVE
         share = rho / (1 + (size - inside - 1) * rho)
         for f in range(p):
-            state.residual[c, f] = rows[i, f] - share * (state.total[c, f] - inside * rows[i, f])
+            state.residual[c, f] = rows[0, i, f] - share * (
+                state.total[c, f] - inside * rows[0, i, f]
+            )
         return float(1 - (size - inside) * rho * share)
 
     if sign == LEAVE:
@@ -143,7 +145,7 @@ def _residual(rows: Array, psi: Array, state: State, c: int, i: int, sign: int) 
             state.regression[c, k] = -variance * state.precision[c, place, k]
         state.regression[c, place] = 0
     else:
-        variance = 1.0
+        variance = psi[kernel, i, i]
         for k in range(size):
             state.beside[k] = psi[kernel, i, state.members[c, k]]
         for j in range(size):
@@ -152,17 +154,18 @@ def _residual(rows: Array, psi: Array, state: State, c: int, i: int, sign: int) 
                 total += state.precision[c, j, k] * state.beside[k]
             state.regression[c, j] = total
             variance -= total * state.beside[j]
+    own = min(c, len(rows) - 1)
     for f in range(p):
-        total = rows[i, f]
+        total = rows[own, i, f]
         for k in range(size):
-            total -= state.regression[c, k] * rows[np.uint64(state.members[c, k]), f]
+            total -= state.regression[c, k] * rows[own, np.uint64(state.members[c, k]), f]
         state.residual[c, f] = total
     return float(variance)
 
 
 @inner
 def _density(model: Model, c: int, size: int, log_psi: float, log_m: float, log_r: float) -> float:
-    m, dof = model.rows.shape[1] - model.inverse_r.shape[-1], model.dof[c] + size
+    m, dof = model.rows.shape[2] - model.inverse_r.shape[-1], model.dof[c] + size
     return float(model.size_terms[c, size] + ((dof - m) * log_r - dof * log_m - m * log_psi) / 2)
 
 
@@ -207,13 +210,13 @@ def trial(model: Model, psi: Array, state: State, c: int, i: int, sign: int) -> 
 @inner
 def commit(rows: Array, state: State, c: int, i: int, sign: int) -> None:
     """Carry out the last `trial` of class c."""
-    p, size, variance = rows.shape[1], state.size[c], state.tally[1, c, VARIANCE]
+    p, size, variance = rows.shape[2], state.size[c], state.tally[1, c, VARIANCE]
     _downdate(state.inverse, state.solved, c, sign / (variance * state.tally[1, c, GROWTH]))
     _downdate(
         state.inverse_r, state.solved_r, c, sign / (variance * state.tally[1, c, GROWTH_OF_R])
     )
     for f in range(p):
-        state.total[c, f] += sign * rows[i, f]
+        state.total[c, f] += sign * rows[0, i, f]
     for column in range(DENSITY + 1):
         state.tally[0, c, column] = state.tally[1, c, column]
     state.size[c] += sign
@@ -242,7 +245,7 @@ def rebuild(
     model: Model, psi: Array, state: State, node: int, labels: Array, c: int, label: int
 ) -> float:
     """Make class c of the targets with this `label`; return its density when empty."""
-    p, terms, log_m = model.rows.shape[1], model.inverse_r.shape[-1], model.log_det[node, c]
+    p, terms, log_m = model.rows.shape[2], model.inverse_r.shape[-1], model.log_det[node, c]
     for f in range(p):
         state.total[c, f] = 0
         for g in range(p):

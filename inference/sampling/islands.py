@@ -16,6 +16,7 @@ MOST_RECORDED = 1 << 22  # labels
 LEAST_WORK = 200  # steps of one particle
 FEWEST_STEPS = 12
 ENOUGH_TO_SEARCH = 16  # islands
+ISLANDS_A_MODE = 3  # on average, for modes to count by their evidence
 APART_FROM = 0.6  # two islands are in different modes if they differ so much on any target
 
 
@@ -59,8 +60,10 @@ def run_islands(moves: Moves, work: float) -> Sample:
     of_nodes = visits.reshape(islands, -1) / (len(records) * size)
 
     modes = _modes(marginals)
-    # With the least work, weighing would take the most of it, and tell little.
-    found = _weighed(moves, marginals, of_nodes, modes * (work > LEAST_WORK), work)
+    # Where islands seldom agree, they differ in many separate places, and weighing them would
+    # only pick one by chance. With the least work, it would take the most of it.
+    can_weigh = work > LEAST_WORK and (modes.max() + 1) * ISLANDS_A_MODE <= islands
+    found = _weighed(moves, marginals, of_nodes, modes * can_weigh, work)
     # Where the islands differ in many small ways, their plain mean can be the better estimate.
     apart = np.abs(np.tensordot(found.of_islands - 1 / islands, marginals, 1)).max(-1)
     if (error := np.maximum(_error(marginals), apart / 2)).mean() <= found.error.mean():

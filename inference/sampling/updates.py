@@ -38,7 +38,7 @@ class Updates(ABC):
 class SubjectPsi:
     """One subject's Psi at any of a posterior's nodes, as the compiled loops read it.
 
-    Arrays are (nodes, classes or 1, n, n), whose diagonal is not read; for rho, n is 1.
+    Arrays are (nodes, classes or 1, n, n); for rho, n is 1.
     """
 
     def __init__(
@@ -50,10 +50,8 @@ class SubjectPsi:
         self._gaps = kernel.gaps(coords[:, None] - coords)
         self._likeliest = log_weights.argmax(0, keepdims=True)
         self._at_likeliest = self.at(self._likeliest)
-        if self.spatial:
-            whole = np.where(np.eye(self.n), 1, self._at_likeliest)
-            if np.linalg.eigvalsh(whole).min() < 1e-12:
-                raise not_positive_definite(targets.subject_ids[targets.subjects[rows[0]]], kernel)
+        if self.spatial and np.linalg.eigvalsh(self._at_likeliest).min() < 1e-12:
+            raise not_positive_definite(targets.subject_ids[targets.subjects[rows[0]]], kernel)
 
     def at(self, nodes: Array) -> Array:
         values = {
@@ -61,9 +59,10 @@ class SubjectPsi:
             for name, value in self.values.items()
         }
         psi = self.kernel.between(self._gaps[None, None], values, np)
-        return np.array(
-            np.broadcast_to(psi, (len(nodes), *(psi.shape[1:] or (1, 1, 1)))), order="C"
-        )
+        psi = np.array(np.broadcast_to(psi, (len(nodes), *(psi.shape[1:] or (1, 1, 1)))), order="C")
+        if self.spatial:
+            psi[..., *np.diag_indices(self.n)] = 1
+        return psi
 
     def in_runs(self, nodes: Array) -> Iterator[tuple[Array, Array, Array]]:
         """For particles at `nodes`: some of the particles, matrices, and which one is whose."""

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from tables import fit, simulated
+from tables import fit, simulated, with_covariates
 
 import cotarget as ct
 from cotarget.inference import configurations
@@ -86,6 +86,41 @@ def test_the_moves_of_clusters_alone_keep_the_posterior(kernel, options, monkeyp
     gaps = (exact.probabilities - sampled.probabilities).abs().max(axis=1)
     assert (gaps < 5 * sampled.error + 0.001).all()
     assert gaps.max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kernel", "options"),
+    [
+        ("exponential", {"label_prior": "counts", "covariates": "age", "method": "empirical"}),
+        ("exponential(nugget=0.05)", {"label_prior": "neighbours"}),
+        ("exponential(scale=200, per_class=True)", {"method": "empirical"}),
+    ],
+)
+def test_moves_in_windows_keep_the_posterior_and_know_its_density(kernel, options, monkeypatch):
+    table = with_covariates(simulated(ct.Exponential(200, 0.05), 16, 3, gap=0.7))
+    model = fit(table, kernel, features="f*", **options)
+    whole, regroup, changed = ConjugateUpdates.sweep, ConjugateUpdates.regroup, []
+
+    def no_sweep(self, labels, outliers, nodes, order, *rest):
+        return whole(self, labels, outliers, nodes, order[:0], *rest)
+
+    def checked(self, labels, outliers, nodes, densities, *rest):
+        before, found = labels.copy(), regroup(self, labels, outliers, nodes, densities, *rest)
+        assert_allclose(found, no_sweep(self, labels, outliers, nodes, nodes, *rest), atol=1e-7)
+        changed.append((before != labels).sum(1).max())
+        return found
+
+    monkeypatch.setattr(ConjugateUpdates, "sweep", no_sweep)
+    monkeypatch.setattr(ConjugateUpdates, "regroup", checked)
+    monkeypatch.setattr(
+        ConjugateUpdates, "_windows", lambda _, rng: [np.sort(rng.permutation(7)[:4])]
+    )
+    new = table.head(7).assign(subject="new")
+    exact, sampled = both(model, new, known=["a"] + [None] * 6, effort=0.1)
+    gaps = (exact.probabilities - sampled.probabilities).abs().max(axis=1)
+    assert (gaps < 5 * sampled.error + 0.001).all()
+    assert gaps.max() < 0.06
+    assert max(changed) == 4
 
 
 def test_clusters_in_many_classes_get_their_true_weights():
