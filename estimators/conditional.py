@@ -22,7 +22,7 @@ from ..extensions.copula.model import CopulaFit, fit_copula
 from ..inference.configurations import Component
 from ..inference.posterior import Posterior
 from ..models.kernels import Kernel, as_kernel
-from .classifiers import Estimator, as_seed
+from .base import Estimator, as_seed
 from .disclosure import subjects_given_away, with_lone_classes_moved
 from .packing import Settings, as_saved
 from .stacking import COPULA, fit_stack

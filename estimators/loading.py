@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 
 from . import storage
-from .classifiers import JointClassifier
 from .conditional import AutoClassifier, CopulaClassifier
+from .joint import JointClassifier
 
 CONDITIONAL: dict[str, type[AutoClassifier | CopulaClassifier]] = {
     kind.tag: kind for kind in (AutoClassifier, CopulaClassifier)

@@ -18,9 +18,10 @@ from ..data.encoding import Encoding, label_columns
 from ..data.errors import InputError, listing
 from ..data.frames import Table, as_table
 from ..data.rows import training_rows
-from ..estimators.classifiers import COLUMN_OPTIONS, Estimator, JointClassifier
+from ..estimators.base import COLUMN_OPTIONS, Estimator
 from ..estimators.conditional import ConditionalEstimator
 from ..estimators.inputs import has_column, is_array, read, with_subjects
+from ..estimators.joint import JointClassifier
 from ..inference.prediction import JointPrediction
 from ..models.kernels import Circular, Compound, Exponential, Kernel
 from .beside_subjects import BesideSubjects

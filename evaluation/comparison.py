@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ..data.errors import InputError, listing, warn
-from ..estimators.classifiers import JointClassifier
 from ..estimators.criteria import FEWEST_FOR_PSIS
+from ..estimators.joint import JointClassifier
 
 
 def compare(models: Mapping[str, JointClassifier]) -> pd.DataFrame:

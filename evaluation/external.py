@@ -24,7 +24,7 @@ from ..data.columns import (
 from ..data.encoding import Encoding
 from ..data.errors import InputError, held_warnings, warn
 from ..data.frames import Table, as_table
-from ..estimators.classifiers import Estimator
+from ..estimators.base import Estimator
 from ..estimators.inputs import is_array
 from ..estimators.trained import Trained
 from ..estimators.uncertainty import USUAL_REFITS, half_sample

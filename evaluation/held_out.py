@@ -14,7 +14,7 @@ from ..data.checks import check_classes
 from ..data.cohort import Cohort, PartialCohort
 from ..data.columns import Series
 from ..data.errors import InputError
-from ..estimators.classifiers import as_seed
+from ..estimators.base import as_seed
 from ..estimators.specification import Specification, fit
 from ..extensions.far_targets import FarTest
 from ..extensions.missing import WithMissingValues

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..data.arrays import Array
 from ..data.checks import tell_outlying_cells
-from ..data.columns import Names, PerRow, find, per_row
+from ..data.columns import Names, PerRow, find, is_blank, per_row
 from ..data.encoding import Encoding, ProbabilityColumns
 from ..data.errors import InputError, listing
 from ..data.frames import Table
@@ -80,6 +80,8 @@ class Reduce(TransformerMixin, TableEstimator):  # type: ignore[misc]
     def columns(self, X: pd.DataFrame, y: PerRow) -> Encoding:
         """The candidates, as `JointClassifier` would choose them, before any screening."""
         labels = per_row(X, y, "labels")
+        if is_blank(labels).all():
+            raise InputError("No row has a label. Fill them in, or name the column that has them.")
         labelled = labels.notna().to_numpy()
         return Encoding.fit(X[labelled], labels[labelled], **self.column_options)
 

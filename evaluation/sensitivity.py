@@ -14,7 +14,7 @@ from ..data.cohort import PartialCohort
 from ..data.columns import Names, PerRow, select
 from ..data.errors import InputError, listing
 from ..data.frames import Table
-from ..estimators.classifiers import JointClassifier
+from ..estimators.joint import JointClassifier
 from ..models.kernels import SCALE_SPREAD, Kernel, Parameter, typical_distance
 from ..models.priors import Beta, LogNormal, Prior, Uniform
 from .candidates import Given, Steps, choose_method

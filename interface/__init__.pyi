@@ -5,10 +5,10 @@ from .data.errors import CotargetWarning as CotargetWarning
 from .data.errors import InputError as InputError
 from .data.examples import example_table as example_table
 from .data.files.reading import read_table as read_table
-from .estimators.classifiers import JointClassifier as JointClassifier
 from .estimators.conditional import AutoClassifier as AutoClassifier
 from .estimators.conditional import CopulaClassifier as CopulaClassifier
 from .estimators.from_draws import predict_from_draws as predict_from_draws
+from .estimators.joint import JointClassifier as JointClassifier
 from .estimators.loading import load as load
 from .estimators.scoring import scorer as scorer
 from .evaluation.assessment import Assessment as Assessment

@@ -9,7 +9,7 @@ import pandas as pd
 
 from cotarget.data.examples import example_table
 from cotarget.data.files.writing import write_table
-from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.joint import JointClassifier
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.cross_validation import cross_validate
 

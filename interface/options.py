@@ -22,8 +22,9 @@ from cotarget.data.files.destinations import (
 
 if TYPE_CHECKING:
     from cotarget.data.files.reading import TableFile
-    from cotarget.estimators.classifiers import Estimator, JointClassifier
+    from cotarget.estimators.base import Estimator
     from cotarget.estimators.conditional import ConditionalEstimator
+    from cotarget.estimators.joint import JointClassifier
 
 Command = Callable[..., Any]
 
@@ -196,7 +197,7 @@ def classifier(
     given: dict[str, Any], kernel: str, method: str, *, with_covariates: bool = True
 ) -> JointClassifier:
     """Where it only stands beside the stack, it is the paper's own, without covariates."""
-    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.estimators.joint import JointClassifier
     from cotarget.evaluation.candidates import for_one_model
     from cotarget.inference.draws import Sampling
     from cotarget.models.kernels import as_kernel

@@ -9,8 +9,8 @@ import pandas as pd
 
 from cotarget.data.columns import fold
 from cotarget.data.encoding import possible_covariates
-from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.conditional import AutoClassifier, ConditionalEstimator
+from cotarget.estimators.joint import JointClassifier
 from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.assessment import ALONE, CLASS_RATES, Assessment
 

@@ -13,7 +13,8 @@ from ...data.cohort import Cohort
 from ...data.columns import PerRow
 from ...data.errors import InputError
 from ...data.frames import Table, as_table
-from ...estimators.classifiers import JointClassifier, as_seed
+from ...estimators.base import as_seed
+from ...estimators.joint import JointClassifier
 from ...estimators.specification import Specification
 from ...inference.empirical import laplace_approximation
 from ...models.closed_form import ClosedForm, Conjugate

@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from ...data.arrays import Array
-from ...estimators.classifiers import JointClassifier
+from ...estimators.joint import JointClassifier
 from ..calibration import Calibration
 from ..cross_validation import cross_validate
 from ..external import score_model

@@ -14,7 +14,7 @@ from scipy import stats
 
 from ...data.arrays import Array
 from ...data.cohort import Cohort
-from ...estimators.classifiers import JointClassifier
+from ...estimators.joint import JointClassifier
 from ...inference.prediction import JointPrediction
 from ...models.closed_form import Conjugate
 from ...models.kernels import Compound, Exponential, Kernel

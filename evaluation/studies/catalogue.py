@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from ...data.errors import InputError, listing
-from ...estimators.classifiers import as_seed
+from ...estimators.base import as_seed
 from ...models.liver import DESIGNS, LARGEST_SEPARATION
 from . import accuracy, calibration, coverage, paper, power
 from .replicates import Study

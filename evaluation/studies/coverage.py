@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 
 from ...data.cohort import Targets
-from ...estimators.classifiers import Estimator, JointClassifier
+from ...estimators.base import Estimator
 from ...estimators.conditional import AutoClassifier, CopulaClassifier
+from ...estimators.joint import JointClassifier
 from ...inference.configurations import ConfigurationPosterior, Query, plan
 from ...inference.label_prior import LabelPrior
 from ...inference.posterior import Posterior

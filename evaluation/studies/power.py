@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.arrays import Array
-from ...estimators.classifiers import JointClassifier
+from ...estimators.joint import JointClassifier
 from ...models.kernels import Compound, Exponential, Kernel
 from ...models.liver import (
     FEATURES,

@@ -26,7 +26,7 @@ def check(table: Path, kernel: str, level: float, resamples: int, **given: Any) 
     A flagged check says what to try next. It is no error: the exit status stays 0.
     """
     from cotarget.data.files.writing import write_table
-    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.estimators.joint import JointClassifier
     from cotarget.evaluation.checks import checking
     from cotarget.models.kernels import as_kernel
 

@@ -10,7 +10,7 @@ from cotarget.data.errors import InputError
 from .. import options, scoring_options
 
 if TYPE_CHECKING:
-    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.estimators.joint import JointClassifier
 
 
 @click.command()

@@ -13,7 +13,7 @@ from ..scoring_options import listed
 if TYPE_CHECKING:
     import pandas as pd
 
-    from cotarget.estimators.classifiers import JointClassifier
+    from cotarget.estimators.joint import JointClassifier
 
 NOT_FOR_VARIATIONS = (
     *("out", "calibration", "tables", "baselines", "against", "versus", "subgroups"),

@@ -10,8 +10,8 @@ from cotarget.data.arrays import Array
 from cotarget.data.columns import Names, select
 from cotarget.data.encoding import Encoding
 from cotarget.data.errors import InputError
-from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.idata import parameters_of
+from cotarget.estimators.joint import JointClassifier
 
 from .canvas import Canvas, Where
 from .style import GREY, PALE, Look, key, plain

@@ -12,8 +12,8 @@ from cotarget.data.arrays import Array
 from cotarget.data.cohort import Cohort
 from cotarget.data.columns import Names, PerRow
 from cotarget.data.errors import InputError
-from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.idata import parameters_of
+from cotarget.estimators.joint import JointClassifier
 from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.curves import Marginal, correlation_at, correlogram, marginals
 

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from cotarget.data.errors import InputError, listing
-from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.joint import JointClassifier
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.comparison import compare
 from cotarget.evaluation.scoreboard import EQUAL_COSTS, HIGHER_IS_BETTER

@@ -13,7 +13,7 @@ from cotarget.data.cohort import PartialCohort
 from cotarget.data.columns import PerRow, Series, per_row
 from cotarget.data.errors import InputError, held_warnings
 from cotarget.data.histories import read_times
-from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.joint import JointClassifier
 from cotarget.evaluation.assessment import Assessment
 from cotarget.evaluation.candidates import Candidate, Given, Steps, transformed, variants
 from cotarget.evaluation.columns import Reading, read_subgroups

@@ -5,8 +5,8 @@ from functools import partial
 
 from cotarget import findings, plots, tables
 from cotarget.data.errors import InputError
-from cotarget.estimators.classifiers import JointClassifier
 from cotarget.estimators.conditional import AutoClassifier, ConditionalEstimator
+from cotarget.estimators.joint import JointClassifier
 from cotarget.estimators.specification import METHODS
 
 from . import results

@@ -11,7 +11,7 @@ import pandas as pd
 from cotarget import findings
 from cotarget.data.columns import Names, PerRow
 from cotarget.data.errors import InputError, held_warnings, progress, warn
-from cotarget.estimators.classifiers import as_seed
+from cotarget.estimators.base import as_seed
 from cotarget.evaluation.assessment import Assessment
 from cotarget.models.kernels import Kernel
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from cotarget import plots, tables
 from cotarget.data.errors import InputError, progress, warn
-from cotarget.estimators.classifiers import JointClassifier
+from cotarget.estimators.joint import JointClassifier
 from cotarget.estimators.specification import METHODS
 from cotarget.evaluation.candidates import Candidate, Steps
 from cotarget.evaluation.checks.checking import check

@@ -141,3 +141,9 @@ def test_an_array_keeps_the_names_that_an_earlier_step_knew():
     best = np.argsort(-f_classif(values, labels)[0])[:2]
     assert list(found) == [f"x{number}" for number in best]
     assert list(steps.get_feature_names_out()) == [f"f{number}" for number in best]
+
+
+@pytest.mark.parametrize("blank", [None, ""])
+def test_labels_that_are_all_blank_are_named_as_the_cause(train, blank):
+    with pytest.raises(ct.InputError, match="No row has a label"):
+        ct.Reduce(pca=2).fit(train.assign(label=blank), "label")
