@@ -27,7 +27,7 @@ MODELS: dict[str, dict[str, Any]] = {
 
 def measure(folder: Path) -> Iterator[Row]:
     for name, log in LOGS.items():
-        table, row = ct.read_table(folder / f"{name}.csv"), {"table": name}
+        table, row = ct.read_table(folder / f"{name}.csv").drop_duplicates(), {"table": name}
         arrays = ct.Cohort.from_table(table, log=log)
         for title, options in MODELS.items():
             model = ct.JointClassifier(log=log, method="empirical", random_state=0, **options)

@@ -183,11 +183,10 @@ def exact_loo(posterior: Posterior, form: ClosedForm) -> Array:
         (folds.dof_left >= (form.delta == 0)) & (cohort.class_counts > cohort.block_sizes)
     ).all(1)
     result, pending = np.full(cohort.n_subjects, np.nan), np.flatnonzero(proper)
-    for number in range(len(posterior.members)):
-        nodes, previous = posterior.level(number), result[pending]
-        runs = list(chunks(nodes.n_nodes, cells_each=form.cells))
+    for members in posterior.members:
+        previous, runs = result[pending], list(chunks(len(members), cells_each=form.cells))
         parts = [
-            _log_ratios(folds, nodes.take(nodes=run), pending)
+            _log_ratios(folds, posterior.nodes.take(nodes=members[run]), pending)
             for run in progress(runs, "Leaving out")
         ]
         without, with_its_prior = log_sum_exp(np.array(parts), axis=0)
@@ -201,7 +200,8 @@ def exact_loo(posterior: Posterior, form: ClosedForm) -> Array:
 def _log_ratios(folds: FoldSums, nodes: Predictive, subjects: Array) -> Array:
     """(2, subjects): the evidence of each fold, and that of all under the fold's prior.
 
-    Both are over the whole cohort's evidence, and summed with the weights of these nodes.
+    Both are over the whole cohort's evidence, and summed with the weights of these nodes,
+    whose total cancels in their ratio.
     """
     form, design = folds.form, folds.cohort.design_sums
     whole = folds.whole_sums(nodes)
