@@ -191,7 +191,10 @@ class JointClassifier(Estimator):
         fit_to = partial(
             fit, method=self.method, sampling=sampling, rng=rng, collapse=self.collapse
         )
-        fitted, rates = fit_by_imputation(cohort, self.specification(), fit_to, rng)
+        specification = self.specification()
+        if seen is not cohort and (obstacle := specification.obstacle(self.method, seen)):
+            raise InputError(obstacle)  # now, and not once the labels have been imputed
+        fitted, rates = fit_by_imputation(cohort, specification, fit_to, rng)
         tell_blank_labels(cohort)
         whole = fitted.cohort
         if fitted.form is None and self.method == "quadrature":

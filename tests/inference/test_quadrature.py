@@ -162,5 +162,7 @@ def test_a_table_too_wide_for_the_nodes_is_refused_and_the_estimate_takes_it():
     for method in ("quadrature", "nuts"):
         with pytest.raises(ct.InputError, match=r"up to 100 features .* are 101.*'empirical'"):
             fit(table, "exponential", method)
+    with pytest.raises(ct.InputError, match="NUTS takes up to 100 features"):
+        fit(table.assign(label=table["label"].iloc[1:]), "exponential", "nuts")
     model = ct.JointClassifier(kernel="exponential")
     assert model.specification().fastest_method(model.cohort(table, "label")) == "empirical"
