@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import pandas as pd
@@ -88,6 +89,7 @@ def _of_one_type(column: Series) -> Any:
 def _workbook(table: pd.DataFrame) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+    from openpyxl.writer.excel import ExcelWriter
 
     if len(table) >= _SHEET_ROWS or len(table.columns) > _SHEET_COLUMNS:
         raise InputError("the table is too large for a sheet. Write .csv or .parquet.")
@@ -112,7 +114,9 @@ def _workbook(table: pd.DataFrame) -> bytes:
                     f"{_CELL_CHARACTERS:,}. Write .csv or .parquet."
                 )
             sheet.cell(row, position, text).data_type = "s"  # also if it is =1+1 or #N/A
-    book.save(file)
+    # After a failure `book.save` leaves its archive open, which then complains on exit.
+    with ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        ExcelWriter(book, archive).write_data()
     return file.getvalue()
 
 
