@@ -123,9 +123,9 @@ def _observed(model: Any, cohort: Cohort) -> Any:
             "observed=cohort.features, or use ct.separable_likelihood."
         )
     seen, blocks = model.rvs_to_values[found[0]].eval(), found[0].owner.op.cohort.blocks
-    # Under floatX=float32, PyMC rounds what is observed.
-    pairs = (np.float32(seen), np.float32(cohort.features)), (blocks, cohort.blocks)
-    if not all(np.array_equal(*pair) for pair in pairs):
+    forms = cohort.features, np.float32(cohort.features)  # as PyMC rounds them under that floatX
+    is_same = any(np.array_equal(seen, features) for features in forms)
+    if not (is_same and np.array_equal(blocks, cohort.blocks)):
         raise InputError(
             "The model does not observe this cohort's features. Build it from the cohort that is "
             "given, with observed=cohort.features; for logarithms, use log=."
