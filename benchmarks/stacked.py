@@ -193,7 +193,7 @@ def held_out(
         held = folds == fold
         fitted = clone(model).fit(table[~held], "label")
         # Every labelled row is scored, as by `cross_validate`, even one without features.
-        predict = partial(fitted.trained_.predict, table[held], effort=effort, every_row=True)
+        predict = partial(fitted.for_every_row().predict_joint, table[held], effort=effort)
         informed = [predict(known=table["label"].where(rows)[held]) for rows in known]
         probabilities[:, held] = [joint.probabilities for joint in (predict(), *informed)]
     return probabilities[0], probabilities[1:]

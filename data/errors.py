@@ -74,9 +74,14 @@ def row_listing(rows: Iterable[object], most: int = 8) -> str:
     return f"row{'s' * (len(names) > 1)} {', '.join(names[:most])}{more}"
 
 
+def has_terminal() -> bool:
+    """To show progress on. Under pythonw there is no standard error at all."""
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
 def progress[Item](items: Iterable[Item], doing: str, total: int | None = None) -> Iterable[Item]:
     """A bar on a terminal, and silence in a pipe."""
-    if sys.stderr is None or not sys.stderr.isatty():
+    if not has_terminal():
         return items
     from tqdm import tqdm
 

@@ -130,17 +130,18 @@ class Trained:
         positive: object = None,
         effort: float = 1.0,
         *,
-        every_row: bool = False,
         earlier_only: PerRow | None = None,
     ) -> JointPrediction:
-        """As `predict_joint`. With `every_row`, the rows are known to be distinct targets."""
+        """As `predict_joint`."""
         if not 0 < effort <= 1000:
             raise InputError(f"effort must lie between 0 and 1000, not {effort}.")
-        every_row, prior = every_row or self.takes_every_row, as_pandas(prior, table)
+        prior = as_pandas(prior, table)
         features, each = self.encoding.feature_values(table), np.arange(len(table))
         component, rates = self.predictor
         label_prior = LabelPrior.read(table, self.classes, rates, prior, known, positive)
-        first = each if every_row else self._first_rows(table, features, label_prior, known)
+        first = (
+            each if self.takes_every_row else self._first_rows(table, features, label_prior, known)
+        )
         if not (is_first := first == each).all():
             label_prior = label_prior.take(each[is_first])
             targets = Targets.read(table[is_first], self.encoding, features[is_first])

@@ -182,7 +182,11 @@ def recalibrate(
             f"Recalibrating takes labels of every class, from {FEWEST_TO_RECALIBRATE} subjects or "
             f"more. Here {seen.n_subjects} subjects have {counts}."
         )
-    before = replace(trained, moments=None).predict(rows.X, every_row=True).probabilities.to_numpy()
+    before = (
+        replace(trained, moments=None, takes_every_row=True)
+        .predict(rows.X)
+        .probabilities.to_numpy()
+    )
     halves = [half_sample(cohort, trained.seed, number) for number in range(USUAL_REFITS)]
     design = None if getattr(model, "same_design", False) else composition_by_design(seen)
     found = Recalibration.fit(cohort, before, halves, design, trained.seed)

@@ -1,6 +1,5 @@
 """NUTS on the two PyMC models, through nutpie. Importing this module imports PyMC."""
 
-import sys
 import warnings
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from nutpie.compiled_pyfunc import from_pyfunc
 
 from ..data.arrays import Array
 from ..data.cohort import Cohort
+from ..data.errors import has_terminal
 from ..models.closed_form import ClosedForm, ConjugatePrior, CovariancePrior
 from ..models.kernels import Kernel
 from ..models.pymc import collapsed_model, full_model
@@ -127,7 +127,7 @@ def _run(
         target_accept=acceptance,
         store_unconstrained=True,
         save_warmup=False,
-        progress_bar=is_slow and sys.stderr is not None and sys.stderr.isatty(),
+        progress_bar=is_slow and has_terminal(),
         blocking=False,  # or Ctrl-C would return half a sample as if it were whole
     )
     try:

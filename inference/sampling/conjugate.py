@@ -74,8 +74,8 @@ class ConjugateUpdates(Updates):
         size = round(n * (SMALLEST_WINDOW / n) ** rng.random()) if self.psi.spatial else n
         if size > LARGEST_WINDOW * n:
             return [np.arange(n)]
-        centres = self.places[rng.integers(n, size=min(n // size, MOST_WINDOWS)), None]
-        return list(np.sort(((self.places - centres) ** 2).sum(-1).argsort(1)[:, :size]))
+        nearest = _nearest_first(self.places, min(n // size, MOST_WINDOWS), rng)
+        return list(np.sort(nearest[:, :size]))
 
     def _in_window(
         self, inside: Array, run: Callable[[Array, Subject], Array], labels: Array, nodes: Array,
@@ -100,7 +100,7 @@ class ConjugateUpdates(Updates):
 
     def _plan(self, inside: Array, is_known: Array, rng: np.random.Generator) -> Plan:
         """In a random order, so that together the moves are reversible too."""
-        n, k, places = len(inside), len(self.model.dof), self.places[inside]
+        n, k = len(inside), len(self.model.dof)
         used = min(k, n)  # classes, at most
         if self.psi.spatial:  # clusters are local there, and whole classes are dear to move
             rounds = max(
@@ -114,8 +114,7 @@ class ConjugateUpdates(Updates):
         shrinking = rng.random(count) * (rng.random(count) >= in_whole)
         sizes = (n * min(SMALLEST_BLOCK / n, 1) ** shrinking).round().astype(int) * ~is_matching
         n_classes = np.where(is_matching, self.n_matched, 2 + (rng.random(count) < AMONG_THREE))
-        centres = places[rng.integers(n, size=count), None]
-        ranks = ((places - centres) ** 2).sum(-1).argsort(1).argsort(1)
+        ranks = _nearest_first(self.places[inside], count, rng).argsort(1)
         # Known labels are put back first, so that their clusters can follow them.
         turns = rng.random((count, n)) - is_known + 2 * (ranks >= sizes[:, None])
         return Plan(
@@ -131,3 +130,9 @@ class ConjugateUpdates(Updates):
             densities[own] = run(part := labels[own], given)
             labels[own] = part
         return densities
+
+
+def _nearest_first(places: Array, count: int, rng: np.random.Generator) -> Array:
+    """(count, targets): all the targets, by their distance from one that is drawn for each row."""
+    centres = places[rng.integers(len(places), size=count), None]
+    return np.asarray(((places - centres) ** 2).sum(-1).argsort(1))

@@ -205,9 +205,8 @@ def test_the_learning_curve_is_of_fits_to_fewer_subjects():
             :30
         ]
         model = clone(MODEL).fit(TABLE[np.isin(subjects, kept)], "label")
-        p[subjects % 5 == k] = model.trained_.predict(
-            TABLE[subjects % 5 == k], every_row=True
-        ).probabilities["b"]
+        joint = model.for_every_row().predict_joint(TABLE[subjects % 5 == k])
+        p[subjects % 5 == k] = joint.probabilities["b"]
     assert curve.loc[30, "log_loss"] == pytest.approx(metrics.log_loss(IS_B, p))
     assert curve.loc[30, "excess"] == pytest.approx(
         curve["log_loss"].iloc[0] - curve["log_loss"].iloc[-1]
